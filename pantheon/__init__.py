@@ -1,0 +1,1 @@
+"""Pantheon: a class is an agent's toolset."""

@@ -1,0 +1,1 @@
+"""Plain data and small primitives that every other layer shares."""

@@ -1,0 +1,76 @@
+"""The exceptions that Pantheon raises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pantheon.core.messages import Image
+
+
+class PantheonError(Exception):
+    """The root of every error that Pantheon raises. Its message is fit to show a person."""
+
+
+class UsageError(PantheonError, ValueError):
+    """A programmer's mistake, raised when a tool is defined or attached or an agent is called."""
+
+
+class ToolError(PantheonError):
+    """Raise this in a tool to give the model a failure that it can act on.
+
+    Args:
+        message: What went wrong and what to do next. The model reads exactly this.
+        images: Pictures that were made before the failure.
+        value: What the programmer finds in `ToolResult.value`.
+    """
+
+    def __init__(self, message: str, *, images: Sequence[Image] = (), value: object = None) -> None:
+        super().__init__(message)
+        self.images = tuple(images)
+        self.value = value
+
+
+class MissingExtraError(PantheonError, ImportError):
+    """A feature needs an optional part of the install."""
+
+
+class FormatError(PantheonError, ValueError):
+    """A file or store is damaged, or was written by a newer Pantheon."""
+
+
+class SessionError(PantheonError):
+    """A conversation cannot be used in the way that was asked."""
+
+
+class SessionBusyError(SessionError):
+    """Another run holds the conversation."""
+
+
+class SessionRefusedError(SessionError, PermissionError):
+    """The conversation belongs to another user."""
+
+
+class OutputError(PantheonError):
+    """The model never gave an answer that fits the type asked for with `output=`."""
+
+
+class ModelError(PantheonError):
+    """A model could not be reached, or did not give a whole reply."""
+
+
+class ContextOverflowError(ModelError):
+    """The request is longer than the model's context window."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return a sentence naming what `name` resembles, with a leading space, or else ""."""
+    from difflib import get_close_matches
+
+    by_folded = {each.casefold(): each for each in known}
+    folded = name.casefold()[:200]
+    close = get_close_matches(folded, by_folded, n=3)
+    close += [each for each in by_folded if folded and folded in each and each not in close]
+    names = [repr(by_folded[each]) for each in close[:3]]
+    return f" Did you mean {' or '.join(names)}?" if names else ""

@@ -1,0 +1,151 @@
+"""The lasting background event loop, and moving work between loops.
+
+Processes, kernels and connections belong to the loop that opened them. Built-in toolsets open
+theirs on the background loop, so they outlast any `asyncio.run` and can be closed at exit.
+"""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextvars import copy_context
+from typing import Any, ParamSpec, TypeVar
+
+from pantheon.core.errors import UsageError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_background: asyncio.AbstractEventLoop | None = None
+_blocked: set[asyncio.AbstractEventLoop] = set()
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    """Return the background loop, starting it if this is its first use."""
+    global _background
+    with _lock:
+        if _background is None:
+            loop = asyncio.new_event_loop()
+            running = threading.Event()
+            loop.call_soon(running.set)
+            threading.Thread(target=loop.run_forever, name="pantheon-loop", daemon=True).start()
+            running.wait()
+            _background = loop
+        return _background
+
+
+def can_run(loop: asyncio.AbstractEventLoop) -> bool:
+    """Say whether `loop` would get to a new task: it runs, and no blocking call holds it."""
+    return loop.is_running() and loop not in _blocked
+
+
+def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run `coroutine` on the background loop and wait. Ctrl-C cancels it."""
+    loop, caller = background_loop(), asyncio._get_running_loop()
+    if caller is loop:
+        coroutine.close()
+        raise UsageError(
+            "A blocking call was made from async code that another blocking call is running, "
+            "and would wait for ever. Use the async form here, such as `await agent.run(...)`."
+        )
+    errand = _Errand(coroutine, loop)
+    if caller is not None:
+        _blocked.add(caller)
+    try:
+        return errand.outcome.result()
+    except KeyboardInterrupt:
+        errand.cancel()
+        with contextlib.suppress(Exception, asyncio.CancelledError):
+            errand.outcome.result()
+        raise
+    finally:
+        if caller is not None:
+            _blocked.discard(caller)
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
+    """Await `coroutine` on `loop`. A cancel reaches it, and waits until it has unwound."""
+    if loop is asyncio.get_running_loop():
+        return await coroutine
+    errand = _Errand(coroutine, loop)
+    outcome = asyncio.wrap_future(errand.outcome)
+    try:
+        await asyncio.wait([outcome])
+    except asyncio.CancelledError:
+        errand.cancel()
+        outcome.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([outcome])
+        raise
+    outcome.exception()  # Marks it as seen. The original is raised below, unconverted.
+    return errand.outcome.result()
+
+
+def on_background_loop(
+    function: Callable[P, Coroutine[Any, Any, T]],
+) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Make an async function always run on the background loop, whichever loop awaits it."""
+
+    @functools.wraps(function)
+    async def moved(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await on_loop(background_loop(), function(*args, **kwargs))
+
+    moved.on_background_loop = True  # type: ignore[attr-defined]
+    return moved
+
+
+async def settled(value: T | Awaitable[T]) -> T:
+    """Return what a sync or async callback gave."""
+    return await value if inspect.isawaitable(value) else value
+
+
+async def uninterrupted(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Finish `coroutine` even if the caller is cancelled meanwhile, then pass the cancel on."""
+    task = asyncio.ensure_future(coroutine)
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    result = task.result()
+    if cancelled is not None:
+        raise cancelled
+    return result
+
+
+class _Errand:
+    """A coroutine on another thread's loop. `outcome` is set only once it has fully ended."""
+
+    def __init__(
+        self, coroutine: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self.outcome: Future[Any] = Future()
+        self._loop = loop
+        loop.call_soon_threadsafe(self._start, coroutine, context=copy_context())
+
+    def cancel(self) -> None:
+        # Two hops, so that the task takes its first step and can report how it ended.
+        self._loop.call_soon_threadsafe(lambda: self._loop.call_soon(self._task.cancel))
+
+    def _start(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        self._task = self._loop.create_task(self._run(coroutine))
+
+    async def _run(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        try:
+            self.outcome.set_result(await coroutine)
+        except BaseException as error:  # Even SystemExit must not stop the loop.
+            self.outcome.set_exception(error)
+
+
+def _forget_loop() -> None:
+    global _background, _lock
+    _background, _lock = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_loop)

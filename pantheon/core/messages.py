@@ -1,0 +1,178 @@
+"""What a model reads and writes, in one form for every provider."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from pantheon.core.errors import UsageError
+
+Json: TypeAlias = dict[str, Any]
+Outcome: TypeAlias = Literal["success", "failed", "denied", "interrupted"]
+Finish: TypeAlias = Literal["stop", "length", "refusal"]
+
+_IMAGE_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
+
+
+def image_type(head: bytes) -> str | None:
+    """Return the media type of a PNG, JPEG, GIF or WebP picture from its first bytes."""
+    if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
+        return "image/webp"
+    kinds = (kind for start, kind in _IMAGE_SIGNATURES.items() if head.startswith(start))
+    return next((f"image/{kind}" for kind in kinds), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A picture for a prompt or a tool result. The media type is read from the data if omitted."""
+
+    data: bytes = field(repr=False)
+    media_type: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes):
+            raise UsageError("Image takes a picture's bytes. For a file, use Image.open(path).")
+        if not self.media_type:
+            found = image_type(self.data)
+            if found is None:
+                raise UsageError("This is not a PNG, JPEG, GIF or WebP picture. Convert it first.")
+            object.__setattr__(self, "media_type", found)
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Image:
+        """Read a picture from a file."""
+        return cls(Path(path).read_bytes())
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, bytes]:
+        return {self.media_type: self.data}
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What model requests cost. `input_tokens` includes the cached ones."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.requests + other.requests,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Words that the model addressed to the user."""
+
+    content: str
+    native: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    """Reasoning. `content` is its readable part, which may be empty."""
+
+    content: str
+    native: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's request to run a tool.
+
+    `args` is always valid JSON data. When what the model wrote was unusable it is empty, and
+    `problem` says why: such a call never runs.
+    """
+
+    id: str
+    tool_name: str
+    args: Json
+    problem: str | None = None
+    native: Json | None = None
+
+
+Part: TypeAlias = Text | Thinking | ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class Encodable:
+    """Something sent in many requests. An adapter keeps its wire form in `encoded`."""
+
+    encoded: dict[Hashable, Any] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt(Encodable):
+    """A user's turn: text and pictures."""
+
+    parts: tuple[str | Image, ...]
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(part for part in self.parts if isinstance(part, str))
+
+
+@dataclass(frozen=True, slots=True)
+class Reply(Encodable):
+    """A model's turn.
+
+    `native`, here and on each part, is JSON data that only the adapter named by `origin`
+    understands, such as signed reasoning. It is stored whole and shown to no other provider.
+    """
+
+    parts: tuple[Part, ...]
+    usage: Usage = Usage(requests=1)
+    finish: Finish = "stop"
+    model: str = ""
+    origin: str = ""
+    native: Json | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join([part.content for part in self.parts if isinstance(part, Text)])
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult(Encodable):
+    """How a call ended.
+
+    Attributes:
+        call_id: The id of the call that this answers.
+        tool_name: The name that was called.
+        outcome: `success`, `failed`, `denied` or `interrupted`.
+        content: The text that the model sees.
+        value: The Python object that the tool returned. It is never stored.
+        images: Pictures that the model sees.
+        diff: A unified diff of what the call changed, for user interfaces.
+    """
+
+    call_id: str
+    tool_name: str
+    outcome: Outcome
+    content: str
+    value: Any = field(default=None, repr=False, compare=False)
+    images: tuple[Image, ...] = ()
+    diff: str | None = None
+
+
+Message: TypeAlias = Prompt | Reply | ToolResult

@@ -1,0 +1,95 @@
+"""What a tool may know about the call that it is serving."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Protocol
+
+from typing_extensions import TypeVar
+
+from pantheon.core.errors import ToolError
+
+if TYPE_CHECKING:
+    from pantheon.core.events import Run
+    from pantheon.core.messages import Image, Json, ToolResult
+    from pantheon.toolset.spec import ToolSpec
+
+Deps = TypeVar("Deps", default=Any)
+
+MAX_CHARS = 20_000
+
+
+class AgentAccess(Protocol):
+    """What a built-in toolset may ask of the agent that runs it. Safe on any event loop."""
+
+    async def ask(self, prompt: Sequence[str | Image], model: Any = None) -> str:
+        """Put one question, with no tools or history, to the run's model or a named one."""
+        ...
+
+    async def tools(self) -> Sequence[ToolSpec]:
+        """Return the tools that this conversation may call, deferred ones included."""
+        ...
+
+    async def call_tool(self, name: str, args: Json) -> ToolResult:
+        """Make a call through the whole pipeline, recorded as part of the current one."""
+        ...
+
+    async def run(
+        self,
+        prompt: str,
+        *,
+        user: str | None = None,
+        tools: Collection[str] | None = None,
+        trace: Any = None,
+    ) -> Run:
+        """Run the agent unattended in a new conversation, offering only `tools` if given.
+
+        Calls that would need approval are denied.
+        """
+        ...
+
+    def recall(self, key: str) -> Any:
+        """Return what `save` last kept under `key` in this conversation, or None."""
+        ...
+
+    async def save(self, key: str, value: Any, *, reminder: str | None = None) -> None:
+        """Keep JSON data in the conversation's log. Compaction keeps `reminder` in view."""
+        ...
+
+
+@dataclass(slots=True)
+class Context(Generic[Deps]):
+    """Filled in for any tool parameter of this type, and hidden from the model.
+
+    Tests can build one directly: `Context(deps=database, user="maya")`.
+
+    Attributes:
+        deps: What the program passed as `deps=`. It is never stored or traced.
+        user: Whom the conversation belongs to.
+        session_id: The conversation's id.
+        call_id: The id of the call being served, or "" outside a call.
+        toolset: The toolset that the tool belongs to, if any.
+        max_chars: How much of this call's result the model will see whole.
+    """
+
+    deps: Deps = field(default=None, repr=False)  # type: ignore[assignment]
+    user: str | None = None
+    session_id: str = ""
+    call_id: str = ""
+    toolset: Any = None
+    max_chars: int = MAX_CHARS
+    _agent: AgentAccess | None = field(default=None, repr=False)
+    _on_progress: Callable[[str], None] | None = field(default=None, repr=False)
+
+    def progress(self, text: str) -> None:
+        """Show `text` to whoever is watching the run. Safe from any thread."""
+        if self._on_progress is not None:
+            self._on_progress(text)
+
+
+def agent_of(ctx: Context[Any]) -> AgentAccess:
+    """Return the agent behind a context, or raise ToolError for one that was built by hand."""
+    if ctx._agent is None:
+        raise ToolError("This tool needs an agent. Attach its toolset and use `agent.call_tool`.")
+    return ctx._agent

@@ -1,0 +1,25 @@
+import os
+
+import pytest
+
+os.environ.update(
+    ANONYMIZED_TELEMETRY="False",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    ORT_DISABLE_TELEMETRY="1",
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+)
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path_factory, monkeypatch):
+    """Keep every test away from the developer's settings, keys and model."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("PANTHEON_HOME", str(home))
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")) or name == "PANTHEON_MODEL":
+            monkeypatch.delenv(name)
+    return home
