@@ -25,7 +25,11 @@ _WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _ASCII = bytes(range(128))
 _CONTROLS = bytes([*range(7), *range(14, 26), *range(28, 32)])
 _HIGH_BYTE = re.compile(rb"[\x80-\xff]")
-_DECLARED = re.compile(rb"(?:coding[:=]|charset=)\s*[\"']?([-\w]{2,20})")
+_DECLARED = re.compile(
+    rb"(?:<\?xml[^>]*encoding=|(?:#.*\n)?#.*?\bcoding[:=]|\s*<(?s:.*?)meta[^>]*charset=)"
+    rb"\s*[\"']?([-\w]+)",
+    re.IGNORECASE,
+)
 _ESCAPED = re.compile("[\udc80-\udcff]")
 _STRAYS = {
     chr(0xDC00 + byte): bytes([byte]).decode("cp1252", "ignore") or chr(byte)
@@ -168,11 +172,11 @@ def _unsigned(head: bytes, window: bytes, hint: str | None) -> Encoding:
     strays = len(_ESCAPED.findall(text))
     sound = len(text) - len(text.encode("ascii", "ignore")) - strays
     # UTF-8 that another program appended a few bytes to is still UTF-8.
-    if not strays or sound > strays:
+    if sound > strays or (window and not strays):
         return Encoding()
-    declared = _DECLARED.search(head[:1024])
+    declared = _DECLARED.match(head[:1024])
     named = _code_page(hint) or (declared and _code_page(declared[1].decode()))
-    return Encoding(named or guess_code_page(window))
+    return Encoding(named or (guess_code_page(window) if window else "utf-8"))
 
 
 def _code_page(name: str | None) -> str | None:

@@ -1,0 +1,115 @@
+"""Reading a file's text as it arrives, so that its size does not matter."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from pantheon.core.errors import ToolError
+from pantheon.core.threads import in_thread
+from pantheon.toolsets.documents.encoding import HEAD, TextDecoder
+from pantheon.toolsets.documents.formats import Kind, NotTextError, convert, describe, kind_of
+from pantheon.toolsets.documents.gzipped import Gunzip, is_gzip
+from pantheon.toolsets.documents.parsing import MAX_DOCUMENT_BYTES, MAX_UNPACKED_BYTES, size_text
+
+_PIECE_CHARS = 16_000
+
+
+@dataclass(slots=True)
+class Document:
+    """A file that has been opened and judged. Take `text` or `data`, once.
+
+    Attributes:
+        kind: What it is, inside any gzip.
+        gzipped: Whether it is unpacked on the way.
+        form: Once `text` has been read: its encoding unless plain UTF-8, or its format.
+    """
+
+    kind: Kind
+    gzipped: bool
+    _head: bytes
+    _rest: AsyncIterator[bytes]
+    form: str = ""
+
+    async def data(self) -> bytes:
+        """Return all of the bytes."""
+        parts, size = [self._head], len(self._head)
+        async for chunk in self._rest:
+            size += len(chunk)
+            if size > MAX_DOCUMENT_BYTES:
+                raise ToolError(
+                    f"A file of this kind is read whole, and this one is over "
+                    f"{size_text(MAX_DOCUMENT_BYTES)}. Split it, or export it as text."
+                )
+            parts.append(chunk)
+        return b"".join(parts)
+
+    async def text(self, hint: str | None = None) -> AsyncGenerator[str, None]:
+        """Yield the text in pieces of bounded size, with LF for every line end."""
+        if self.kind in ("image", "binary"):
+            raise NotTextError(describe(self._head))
+        if self.kind != "text":
+            self.form, pieces = await in_thread(convert, await self.data(), self.kind)
+            while piece := await in_thread(_take, pieces):
+                yield piece
+            return
+        decoder, chunk = TextDecoder(hint), self._head
+        while True:
+            following = await anext(self._rest, None)
+            piece = decoder.feed(chunk, final=following is None)
+            if decoder.encoding and str(decoder.encoding) != "utf-8":
+                self.form = str(decoder.encoding)
+            if piece:
+                yield piece
+            if following is None:
+                return
+            chunk = following
+
+
+async def open_document(chunks: AsyncIterator[bytes], name: str = "") -> Document:
+    """Read enough of `chunks` to judge the file. The caller still has to close `chunks`."""
+    head = await _head(chunks)
+    if gzipped := is_gzip(head):
+        chunks = _unpacked(head, chunks)
+        head = await _head(chunks)
+    return Document(kind_of(head[:HEAD], name), gzipped, head, chunks)
+
+
+async def whole_text(document: Document, limit: int) -> str:
+    """Return all of a document's text, or fail if it is over `limit` characters."""
+    pieces, size = [], 0
+    async with aclosing(document.text()) as text:
+        async for piece in text:
+            size += len(piece)
+            if size > limit:
+                raise ToolError(f"This file holds over {limit:,} characters. Split it first.")
+            pieces.append(piece)
+    return "".join(pieces)
+
+
+async def _head(chunks: AsyncIterator[bytes]) -> bytes:
+    head = b""
+    while len(head) < HEAD and (chunk := await anext(chunks, None)) is not None:
+        head += chunk
+    return head
+
+
+async def _unpacked(head: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    gunzip = Gunzip(MAX_UNPACKED_BYTES * 2)
+    chunk: bytes | None = head
+    while chunk is not None:
+        for piece in gunzip.feed(chunk):
+            yield piece
+            await asyncio.sleep(0)  # One chunk can unpack a thousandfold: let a cancel in.
+        chunk = await anext(rest, None)
+    gunzip.finish()
+
+
+def _take(pieces: Iterator[str]) -> str:
+    taken, size = [], 0
+    for piece in pieces:
+        taken.append(piece)
+        size += len(piece)
+        if size >= _PIECE_CHARS:
+            break
+    return "".join(taken)

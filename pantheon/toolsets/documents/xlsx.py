@@ -1,0 +1,69 @@
+"""The rows of an Excel workbook."""
+
+import io
+import re
+from collections.abc import Iterator
+from datetime import datetime, time
+from typing import Any
+
+from pantheon.toolsets.documents.encoding import unix_newlines
+from pantheon.toolsets.documents.parsing import parsing
+
+_ESCAPED_CHARACTER = re.compile(r"_x(00[0-7][0-9A-Fa-f])_")
+
+
+def xlsx_lines(data: bytes) -> Iterator[str]:
+    """Yield each sheet under a `[Sheet NAME]` line, and each row in use as `row N: a | b`."""
+    from openpyxl import load_workbook
+
+    with parsing("Excel workbook"):
+        # openpyxl gives a formula or its stored result, never both. A workbook that a script
+        # wrote has no results, and there the formula is all there is to show.
+        book = load_workbook(io.BytesIO(data), read_only=True, keep_links=False)
+        computed = None
+        for sheet in book.worksheets:
+            hidden = "" if sheet.sheet_state == "visible" else ", hidden"
+            yield f"[Sheet {sheet.title}{hidden}]\n"
+            results = None
+            for number, row in _rows(sheet):
+                if any(cell.data_type == "f" for cell in row):
+                    computed = computed or load_workbook(
+                        io.BytesIO(data), read_only=True, keep_links=False, data_only=True
+                    )
+                    results = results or _rows(computed[sheet.title])
+                    stored = next(cells for at, cells in results if at == number)
+                    row = [_result(*pair) for pair in zip(row, stored, strict=True)]
+                texts = [_cell_text(cell) for cell in row]
+                while texts and not texts[-1]:
+                    texts.pop()
+                if texts:
+                    yield f"row {number}: {' | '.join(texts)}\n"
+
+
+def _rows(sheet: Any) -> Iterator[tuple[int, Any]]:
+    sheet.reset_dimensions()  # Many programs state a wrong size, and rows past it would be lost.
+    return enumerate(sheet.iter_rows(), 1)
+
+
+def _result(formula: Any, stored: Any) -> Any:
+    return formula if stored.value is None and stored.data_type != "str" else stored
+
+
+def _cell_text(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime):
+        return str(value.date() if value.time() == time() else value)
+    if isinstance(value, int | float):
+        shown = cell.number_format or ""
+        if shown.endswith("0%"):
+            return f"{value * 100:.13g}%"
+        if isinstance(value, int):  # Postcodes and ids get their leading zeros from the format.
+            return str(value).zfill(0 if shown.strip("0") else len(shown))
+        return f"{value:.15g}"
+    text = str(getattr(value, "text", value))  # An array formula is an object.
+    text = _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
+    return unix_newlines(text).strip().replace("\n", "\\n").replace("|", "\\|")
