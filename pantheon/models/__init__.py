@@ -1,0 +1,51 @@
+"""Models: one adapter for each model API, and the seam for writing another."""
+
+from pantheon.core.arguments import read_call
+from pantheon.core.errors import ContextOverflowError, ModelError
+from pantheon.core.messages import (
+    Image,
+    Message,
+    Prompt,
+    Reply,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+from pantheon.models.choice import model
+from pantheon.models.errors import (
+    AuthError,
+    BrokenReplyError,
+    ProviderError,
+    QuotaError,
+    RateLimitError,
+    UnavailableError,
+)
+from pantheon.models.protocol import Model, Request, ToolDefinition, ToolList
+
+__all__ = [
+    "AuthError",
+    "BrokenReplyError",
+    "ContextOverflowError",
+    "Image",
+    "Message",
+    "Model",
+    "ModelError",
+    "Prompt",
+    "ProviderError",
+    "QuotaError",
+    "RateLimitError",
+    "Reply",
+    "Request",
+    "Text",
+    "Thinking",
+    "ToolCall",
+    "ToolDefinition",
+    "ToolList",
+    "ToolResult",
+    "UnavailableError",
+    "Usage",
+    "model",
+    "read_call",
+]

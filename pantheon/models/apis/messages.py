@@ -1,0 +1,200 @@
+"""Anthropic's Messages API."""
+
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+
+from pantheon.core.messages import (
+    Finish,
+    Image,
+    Json,
+    Part,
+    Reply,
+    Text,
+    Thinking,
+    ToolResult,
+    Usage,
+)
+from pantheon.models.apis.reader import Reader, count
+from pantheon.models.apis.writer import NO_TEXT, Body, Piece, Writer, signs_prefix
+from pantheon.models.endpoint import Endpoint
+from pantheon.models.names import wire_id, wire_name
+from pantheon.models.options import Options
+from pantheon.models.wire_json import dump, dump_inner, load, mended
+
+DEFAULT_MAX_TOKENS = 16_384
+_LONGEST_UNSTREAMED = 21_333  # Longer replies may outlast an idle connection.
+
+_LEGAL_ID = re.compile("[A-Za-z0-9_-]{1,64}")
+_CACHED = {"type": "ephemeral"}
+_THINKING = ("thinking", "redacted_thinking")
+_OPENERS = {True: b'{"role":"assistant","content":[', False: b'{"role":"user","content":['}
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+_FINISHES: dict[str, Finish] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+    "schema_enforcement_failed": "refusal",
+}
+
+
+class MessagesWriter(Writer):
+    def __init__(self, model: str, endpoint: Endpoint, options: Options) -> None:
+        super().__init__(model, endpoint, options)
+        self.binds_reasoning = signs_prefix(model)
+        self.must_stream = (options.max_tokens or 0) > _LONGEST_UNSTREAMED
+
+    def fields(self) -> Json:
+        options = self.options
+        fields: Json = {
+            "max_tokens": options.max_tokens or DEFAULT_MAX_TOKENS,
+            "temperature": options.temperature,
+            "cache_control": _CACHED,
+        }
+        if options.reasoning not in (None, "none"):
+            fields["thinking"] = {"type": "adaptive"}
+            fields["output_config"] = {"effort": options.reasoning}
+        return fields
+
+    def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
+        offered = [{"name": n, "description": d, "input_schema": s} for n, d, s in tools]
+        # The top-level mark serves the next turn. This one and the system's serve other runs.
+        if offered and self._marks_cache:
+            offered[-1]["cache_control"] = _CACHED
+        return offered
+
+    def prompt(self, parts: Sequence[str | Image]) -> Piece:
+        return Piece("user", dump_inner(_content(parts)))
+
+    def reply(self, reply: Reply, with_state: bool) -> Piece:
+        blocks: list[Json] = []
+        for part in reply.parts:
+            if isinstance(part, Thinking):
+                blocks += [part.native] if with_state and part.native else []
+            elif not isinstance(part, Text):
+                call_id, name = wire_id(part.id, _LEGAL_ID), wire_name(part.tool_name)
+                blocks.append({"type": "tool_use", "id": call_id, "name": name, "input": part.args})
+            elif part.content.strip():
+                blocks.append({"type": "text", "text": part.content})
+        while blocks and blocks[-1]["type"] in _THINKING:  # No message may end with one.
+            blocks.pop()
+        return Piece("assistant", dump_inner(blocks))
+
+    def result(self, result: ToolResult, text: str, images: Sequence[Image]) -> Piece:
+        parts: list[str | Image] = [text, *images] if text.strip() else [*images]
+        block = {
+            "type": "tool_result",
+            "tool_use_id": wire_id(result.call_id, _LEGAL_ID),
+            "content": _content(parts) if images else text if parts else NO_TEXT,
+            "is_error": result.outcome != "success",
+        }
+        return Piece("tool", dump(block))
+
+    def conversation(self, instructions: str, pieces: list[Piece]) -> list[bytes]:
+        fragments = []
+        if instructions.strip():
+            mark = {"cache_control": _CACHED} if self._marks_cache else {}
+            system = [{"type": "text", "text": instructions, **mark}]
+            fragments += [b'"system":', dump(system), b","]
+        fragments.append(b'"messages":[')
+        previous = None
+        for role, data, _ in pieces:
+            if not data:
+                continue
+            assistant = role == "assistant"
+            if assistant is previous:
+                fragments += (b",", data)
+            else:
+                fragments += (b"" if previous is None else b"]},", _OPENERS[assistant], data)
+            previous = assistant
+        return [*fragments, b"]" if previous is None else b"]}]"]
+
+    @property
+    def _marks_cache(self) -> bool:
+        # A user who sets the field has turned caching off, or chosen a time that ours would break.
+        return "cache_control" not in self.options.extra_body
+
+
+def _content(parts: Sequence[str | Image]) -> list[Json]:
+    return [
+        {"type": "text", "text": part}
+        if isinstance(part, str)
+        else {
+            "type": "image",
+            "source": {
+                "type": "base64",
+                "media_type": part.media_type,
+                "data": b64encode(part.data).decode(),
+            },
+        }
+        for part in parts
+    ]
+
+
+class MessagesReader(Reader):
+    def __init__(self, model: str, origin: str, body: Body) -> None:
+        super().__init__(model, origin, body)
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = {}
+        self._counts: Json = {}
+
+    def read_body(self, body: Json) -> None:
+        self._blocks = dict(enumerate(body["content"]))
+        self._read_ending(body, body.get("usage"))
+        self.whole = True
+
+    def read_event(self, event: Json) -> str:
+        match event.get("type"):
+            case "content_block_delta":
+                if name := _DELTA_FIELDS.get(event["delta"]["type"]):
+                    piece: str = event["delta"][name]
+                    self._pieces.setdefault((event["index"], name), []).append(piece)
+                    return piece if name == "text" else ""
+            case "content_block_start":
+                block = self._blocks[event["index"]] = event["content_block"]
+                return block.get("text") or ""
+            case "message_start":
+                self._blocks = dict(enumerate(event["message"].get("content") or ()))
+                self._read_ending(event["message"], event["message"].get("usage"))
+            case "message_delta":
+                self._read_ending(event["delta"], event.get("usage"))
+                self.whole = bool(event["delta"].get("stop_reason")) or self.whole
+            case "message_stop":
+                self.whole = self.ended = True
+        return ""
+
+    def parts(self) -> Sequence[Part]:
+        for (index, name), pieces in self._pieces.items():
+            block = self._blocks[index]
+            block[name] = mended("".join([block.get(name) or "", *pieces]))
+        blocks = list(self._blocks.values())
+        parts: list[Part] = []
+        for block in blocks:
+            written = block.pop("partial_json", None)
+            if block["type"] == "text":
+                parts += [Text(mended(block["text"]))] if block["text"] else []
+            elif block["type"] == "tool_use":
+                last = block is blocks[-1]
+                # A cut-off object arrives closed, and cannot be told from a whole one.
+                if not written and not (last and self.finish == "length"):
+                    written = block.get("input")
+                parts.append(self.call(block["id"], block["name"], written, last=last, native=None))
+            else:
+                if written and self.finish != "length":  # A tool that the provider runs.
+                    block["input"] = load(written.encode())
+                parts.append(Thinking(mended(block.get("thinking") or ""), block))
+        return parts
+
+    def _read_ending(self, message: Json, usage: Json | None) -> None:
+        if reason := message.get("stop_reason"):
+            self.finish, self.paused = _FINISHES.get(reason, "stop"), reason == "pause_turn"
+        self._counts.update({key: value for key, value in (usage or {}).items() if value})
+        read = count(self._counts, "cache_read_input_tokens")
+        written = count(self._counts, "cache_creation_input_tokens")
+        given = count(self._counts, "input_tokens") + read + written
+        self.usage = Usage(1, given, count(self._counts, "output_tokens"), read, written)

@@ -1,0 +1,83 @@
+"""What reading a reply involves under every API."""
+
+from abc import ABC, abstractmethod
+from base64 import b64decode
+from collections.abc import Sequence
+
+from pantheon.core.arguments import read_call
+from pantheon.core.errors import UsageError
+from pantheon.core.messages import Finish, Image, Json, Part, Reply, Thinking, ToolCall, Usage
+from pantheon.models.apis.writer import Body
+
+_STOPPED = "The provider stopped the reply during this call, so the call did not run."
+_NOTHING = (None, {}, "{}", "null")
+
+
+class Reader(ABC):
+    """Builds one reply, from a whole body or from events.
+
+    Data of the wrong shape raises LookupError, TypeError, AttributeError or ValueError.
+
+    Attributes:
+        whole: Whether enough has arrived to count as a reply.
+        ended: Whether nothing more will arrive.
+        paused: Whether the provider wants the reply sent back so that it can go on.
+    """
+
+    def __init__(self, model: str, origin: str, body: Body) -> None:
+        self.whole = self.ended = self.paused = False
+        self.finish: Finish = "stop"
+        self.usage = Usage(requests=1)
+        self.images: list[Image] = []
+        self.state: Json = {}
+        self._model, self._origin, self._body = model, origin, body
+
+    @abstractmethod
+    def read_body(self, body: Json) -> None:
+        """Take in a reply that was not streamed."""
+
+    @abstractmethod
+    def read_event(self, event: Json) -> str:
+        """Take in one event, and return the text that it adds for the user."""
+
+    def read_done(self) -> None:
+        """Take in the `[DONE]` that ends some streams."""
+        self.ended = True
+
+    @abstractmethod
+    def parts(self) -> Sequence[Part]: ...
+
+    def reply(self) -> Reply:
+        parts = tuple(self.parts())
+        native = {**self._body.native, **self.state}
+        if "prefix" in native and not any(isinstance(p, Thinking) and p.native for p in parts):
+            del native["prefix"]
+        return Reply(parts, self.usage, self.finish, self._model, self._origin, native or None)
+
+    def call(
+        self, call_id: object, name: object, written: object, *, last: bool, native: Json | None
+    ) -> ToolCall:
+        """Return a call under its true name. Only the `last` can have been cut off."""
+        name = str(name or "")
+        call_id, name = str(call_id or ""), self._body.names.get(name, name)
+        if self.finish == "refusal":
+            return ToolCall(call_id, name, {}, _STOPPED, native)
+        cut_off = last and self.finish == "length"
+        if cut_off and written in _NOTHING:
+            written = None
+        return read_call(call_id, name, written, cut_off=cut_off, native=native)
+
+    def add_image(self, encoded: str) -> None:
+        """Keep a picture that the model made, given as base64 or a data URL."""
+        try:
+            self.images.append(Image(b64decode(encoded.rpartition(",")[2])))
+        except (UsageError, ValueError):
+            return  # A link or an unknown format must not cost the rest of the reply.
+
+
+def count(usage: Json | None, *path: str) -> int:
+    """Return a token count, or 0 if any step of the way to it is missing or null."""
+    value: object = usage
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return int(value) if isinstance(value, int | float) else 0

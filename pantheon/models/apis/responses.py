@@ -1,0 +1,165 @@
+"""OpenAI's Responses API, used without state on the server."""
+
+import re
+from collections.abc import Sequence
+
+from pantheon.core.messages import Image, Json, Part, Reply, Text, Thinking, ToolResult, Usage
+from pantheon.models.apis.reader import Reader, count
+from pantheon.models.apis.writer import Body, Piece, Writer, data_url, joined
+from pantheon.models.errors import BrokenReplyError, judge
+from pantheon.models.names import wire_id, wire_name
+from pantheon.models.wire_json import dump, dump_inner, mended
+
+_LEGAL_ID = re.compile(".{1,64}")
+
+
+class ResponsesWriter(Writer):
+    def fields(self) -> Json:
+        options = self.options
+        return {
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+            "temperature": options.temperature,
+            "max_output_tokens": options.max_tokens,
+            "reasoning": options.reasoning and {"effort": options.reasoning},
+        }
+
+    def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
+        # Left unsaid, `strict` is tried, and makes every optional parameter required.
+        return [
+            {"type": "function", "name": n, "description": d, "parameters": s, "strict": False}
+            for n, d, s in tools
+        ]
+
+    def prompt(self, parts: Sequence[str | Image]) -> Piece:
+        return Piece("user", dump({"type": "message", "role": "user", "content": _content(parts)}))
+
+    def reply(self, reply: Reply, with_state: bool) -> Piece:
+        items: list[Json] = []
+        # An item with an id is refused without the reasoning that came before it.
+        with_ids = with_state and all(p.native for p in reply.parts if isinstance(p, Thinking))
+        for part in reply.parts:
+            native = dict(part.native or {}) if with_state else {}
+            if isinstance(part, Thinking):
+                items += [native] if native else []
+                continue
+            if not with_ids:
+                native.pop("id", None)
+            if not isinstance(part, Text):
+                call = {
+                    "type": "function_call",
+                    "call_id": wire_id(part.id, _LEGAL_ID),
+                    "name": wire_name(part.tool_name),
+                    "arguments": dump(part.args).decode(),
+                }
+                items.append(call | native)
+            elif part.content or "id" in native:
+                content = [{"type": "output_text", "text": part.content, "annotations": []}]
+                items.append({"type": "message", "role": "assistant", "content": content} | native)
+        while items and items[-1]["type"] == "reasoning":  # It is refused with nothing after it.
+            items.pop()
+        return Piece("assistant", dump_inner(items))
+
+    def result(self, result: ToolResult, text: str, images: Sequence[Image]) -> Piece:
+        output = _content([text, *images] if text else images) if images else text
+        call_id = wire_id(result.call_id, _LEGAL_ID)
+        item = {"type": "function_call_output", "call_id": call_id, "output": output}
+        return Piece("tool", dump(item))
+
+    def conversation(self, instructions: str, pieces: list[Piece]) -> list[bytes]:
+        head = b'"instructions":%s,' % dump(instructions) if instructions else b""
+        return [head, b'"input":[', *joined([piece.data for piece in pieces if piece.data]), b"]"]
+
+
+def _content(parts: Sequence[str | Image]) -> list[Json]:
+    return [
+        {"type": "input_text", "text": part}
+        if isinstance(part, str)
+        else {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+        for part in parts
+    ]
+
+
+class ResponsesReader(Reader):
+    def __init__(self, model: str, origin: str, body: Body) -> None:
+        super().__init__(model, origin, body)
+        self._items: list[Json] = []
+        self._streamed: list[str] = []
+
+    def read_body(self, body: Json) -> None:
+        status = body.get("status") or "completed"
+        if status == "failed":
+            raise judge(body)
+        if status not in ("completed", "incomplete"):
+            raise BrokenReplyError(f"the reply has the status {status!r}")
+        if status == "incomplete":
+            reason = (body.get("incomplete_details") or {}).get("reason")
+            self.finish = "refusal" if reason == "content_filter" else "length"
+        output = (body.get("output") if self.ended else body["output"]) or []
+        if len(output) > len(self._items):
+            self._items = output
+        usage = body.get("usage")
+        self.usage = Usage(
+            1,
+            count(usage, "input_tokens"),
+            count(usage, "output_tokens"),
+            count(usage, "input_tokens_details", "cached_tokens"),
+            count(usage, "input_tokens_details", "cache_write_tokens"),
+        )
+        self.whole = True
+
+    def read_event(self, event: Json) -> str:
+        match event.get("type"):
+            case "response.output_text.delta":
+                self._streamed.append(event["delta"])
+                return self._streamed[-1]
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed" as kind:
+                self.ended = True
+                self.read_body({"status": kind.removeprefix("response."), **event["response"]})
+        return ""
+
+    def parts(self) -> Sequence[Part]:
+        parts: list[Part] = []
+        for item in self._items:
+            match item["type"]:
+                case "message":
+                    parts += self._message(item)
+                case "function_call":
+                    call_id, written = item.get("call_id"), item.get("arguments")
+                    last, native = item is self._items[-1], _kept(item, "id")
+                    parts.append(
+                        self.call(call_id, item["name"], written, last=last, native=native)
+                    )
+                case "reasoning":
+                    parts.append(_reasoning(item))
+                case "image_generation_call":
+                    self.add_image(item.get("result") or "")
+                    parts.append(Thinking(""))
+                case _:  # The work of a tool that the provider runs.
+                    parts.append(Thinking("", item))
+        if self._streamed and not any(isinstance(part, Text) for part in parts):
+            parts.append(Text(mended("".join(self._streamed))))
+        return parts
+
+    def _message(self, item: Json) -> list[Part]:
+        content = item.get("content") or ()
+        if refusal := "".join(each.get("refusal") or "" for each in content):
+            self.finish = "refusal"
+        text = mended("".join(each.get("text") or "" for each in content))
+        parts: list[Part] = [Thinking(mended(refusal))] if refusal else []
+        return [*parts, Text(text, _kept(item, "id", "status", "phase"))] if text else parts
+
+
+def _reasoning(item: Json) -> Thinking:
+    readable = item.get("summary") or item.get("content") or ()
+    text = mended("\n\n".join(each.get("text") or "" for each in readable))
+    # Nothing is stored on the server, so an item that is only an id cannot be sent back.
+    if not (item.get("encrypted_content") or item.get("content")):
+        return Thinking(text)
+    return Thinking(text, {key: value for key, value in item.items() if value is not None})
+
+
+def _kept(item: Json, *keys: str) -> Json | None:
+    return {key: item[key] for key in keys if item.get(key)} or None

@@ -1,0 +1,150 @@
+"""From a name, a list or nothing at all to a model."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pantheon.core.errors import ModelError, UsageError
+from pantheon.core.extras import missing_extra
+from pantheon.models.options import Options
+from pantheon.models.protocol import Model
+from pantheon.models.providers import PROVIDERS, find_provider
+
+EMBEDDED = "local/ibm-granite/granite-4.0-350m"
+
+
+def model(
+    name: str,
+    *,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    reasoning: str | None = None,
+    timeout: float | None = None,
+    extra_body: Mapping[str, Any] | None = None,
+    max_retries: int = 3,
+    context_window: int | None = None,
+    images: bool = True,
+) -> Model:
+    """Return a model with settings. Its key and address are looked up at its first request.
+
+    Args:
+        name: `provider/name`, `local/NAME`, or the path of a folder that holds a model.
+        base_url: The server's address, in place of `PROVIDER_BASE_URL` or the usual one.
+        api_key: The key, in place of the provider's environment variable.
+        headers: Further HTTP headers.
+        temperature: How freely to sample. Unset, it is left to the provider.
+        max_tokens: The most tokens in one reply.
+        reasoning: The reasoning effort, in the provider's words: `low`, `medium`, `high`...
+        timeout: Seconds to wait for a reply, or for the next piece of a streamed one. Default 600.
+        extra_body: Fields for the request body, which win over ours. None removes a field, and
+            `tools` are offered beside the agent's.
+        max_retries: How often to try again after a failure that may pass.
+        context_window: The most tokens that a request may hold.
+        images: False for a model that takes none. It reads a note in their place.
+    """
+    options = Options(
+        base_url=base_url,
+        api_key=api_key,
+        headers=dict(headers or {}),
+        temperature=temperature,
+        max_tokens=max_tokens,
+        reasoning=reasoning,
+        timeout=600 if timeout is None else timeout,
+        extra_body=dict(extra_body or {}),
+        max_retries=max_retries,
+        context_window=context_window,
+        images=images,
+    )
+    name = os.fspath(name).strip()
+    prefix, _, rest = name.partition("/")
+    if prefix == "local" or _is_folder(name):
+        from pantheon.models.local.model import LocalModel
+
+        source = rest if prefix == "local" else name
+        return LocalModel(source or EMBEDDED.removeprefix("local/"), options)
+    if not rest:
+        raise UsageError(
+            f"A model is written provider/name, such as openai/gpt-5.5 or ollama/qwen3, "
+            f"and {name!r} is not.{_spelling_advice(name)}"
+        )
+    from pantheon.models.remote import RemoteModel
+
+    return RemoteModel(name, *find_provider(prefix), options)
+
+
+def resolve_model(
+    spec: str | Model | Sequence[str | Model] | None, *, embedded_default: bool = True
+) -> Model:
+    """Return the model that `spec` means, without touching the network.
+
+    Args:
+        spec: A name, a model, several to fall back along, or None to ask the environment.
+        embedded_default: Whether the embedded model may be the last resort.
+    """
+    if spec is None:
+        spec = _from_environment() or _last_resort(embedded_default)
+    if isinstance(spec, str | os.PathLike):
+        return model(spec)
+    if isinstance(spec, Sequence):
+        from pantheon.models.fallback import FallbackModel
+
+        if not spec:
+            raise UsageError("The list of models is empty. Name at least one.")
+        models = [resolve_model(each, embedded_default=embedded_default) for each in spec]
+        return models[0] if len(models) == 1 else FallbackModel(models)
+    if isinstance(spec, type) or not callable(getattr(spec, "respond", None)):
+        raise UsageError(
+            'model= takes a name such as "openai/gpt-5.5", a pantheon.models.Model, or a list of '
+            f"them, not an object of type {type(spec).__name__}."
+        )
+    return spec
+
+
+def ways_out() -> str:
+    """Return the ways to get a model, for the end of an error message."""
+    keys = ", ".join(each.key_variables[0] for each in PROVIDERS.values() if each.default_model)
+    return (
+        "Any one of these gives you a model:\n"
+        f"- Set a provider's key: {keys}.\n"
+        "- Name one with model=, --model or PANTHEON_MODEL, such as ollama/qwen3, or openai/NAME "
+        "with OPENAI_BASE_URL set to any compatible server.\n"
+        '- Run a small one in process: pip install "pantheon-harness[local]" and name '
+        f"{EMBEDDED}, which is fetched once from huggingface.co.\n"
+        "- Without a network, name a folder that holds a model: local//path/to/folder."
+    )
+
+
+def _from_environment() -> list[str]:
+    named = [name for name in os.environ.get("PANTHEON_MODEL", "").split(",") if name.strip()]
+    keyed = (each for each in PROVIDERS.values() if each.key_in_environment())
+    return (
+        named or [f"{each.name}/{each.default_model}" for each in keyed if each.default_model][:1]
+    )
+
+
+def _last_resort(embedded_default: bool) -> str:
+    if not embedded_default or missing_extra("local", "torch", "transformers"):
+        raise ModelError(f"No model was named and no provider's key is set. {ways_out()}")
+    warnings.warn(
+        f"No model was named and no provider's key is set, so {EMBEDDED} is used.", stacklevel=3
+    )
+    return EMBEDDED
+
+
+def _is_folder(name: str) -> bool:
+    # A bare `a/b` is never a folder, or the working directory would change what a name means.
+    return os.path.isabs(name) or name.startswith(("./", "../", "~", ".\\", "..\\"))
+
+
+def _spelling_advice(name: str) -> str:
+    provider, colon, rest = name.partition(":")
+    if colon and provider in PROVIDERS:
+        return f" Did you mean '{provider}/{rest}'?"
+    makers = {"gpt": "openai", "claude": "anthropic", "gemini": "gemini", "grok": "xai"}
+    family = name.partition("-")[0]
+    maker = makers.get(family, family)
+    return f" Did you mean '{maker}/{name}'?" if maker in PROVIDERS and maker != name else ""

@@ -1,0 +1,130 @@
+"""From a provider, the user's options and the environment to an address and headers."""
+
+from dataclasses import dataclass, field, replace
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from pantheon.core.errors import UsageError
+from pantheon.models.errors import AuthError
+from pantheon.models.options import Options
+from pantheon.models.providers import PROVIDERS, Api, Provider
+
+_PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+_SHORTEST_SECRET = 8  # Shorter keys are placeholders such as "ollama", and occur in real words.
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Where a model's requests go.
+
+    Attributes:
+        provider: Whose habits the server has.
+        origin: Marks replies, so that their reasoning goes back to this server alone.
+        key_variables: Where the key is looked for.
+    """
+
+    provider: Provider
+    api: Api
+    url: SplitResult = field(repr=False)
+    origin: str
+    key_variables: tuple[str, ...]
+
+    @property
+    def address(self) -> str:
+        """The URL without the parts that may hold a secret."""
+        return f"{self.url.scheme}://{self.url.netloc.rpartition('@')[2]}{self.url.path}"
+
+    @property
+    def key_advice(self) -> str:
+        return f"Set {self.key_variables[0]}, or pass api_key= to pantheon.models.model()."
+
+    def headers(self, options: Options, key: str) -> dict[str, str]:
+        """Return the headers of every request."""
+        if not key and self.provider.needs_key and not options.headers:
+            raise AuthError(f"There is no API key for {self.provider.name}. {self.key_advice}")
+        if not (key.isascii() and key.isprintable()):
+            raise AuthError(
+                f"The API key holds a line break or a character that no key has. {self.key_advice}"
+            )
+        headers = {"content-type": "application/json", "user-agent": "pantheon"}
+        if self.api == "messages":
+            # The newer version refuses every sampling parameter.
+            samples = options.temperature is not None or any(
+                name in options.extra_body for name in ("temperature", "top_p", "top_k")
+            )
+            headers["anthropic-version"] = "2023-06-01" if samples else "2026-10-21"
+        if self.url.username:
+            from base64 import b64encode
+
+            login = f"{unquote(self.url.username)}:{unquote(self.url.password or '')}"
+            headers["authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+        if key and self.api == "messages":
+            headers["x-api-key"] = key
+        elif key and self.provider.name == "azure":
+            headers["api-key"] = key
+        elif key:
+            headers.setdefault("authorization", f"Bearer {key}")
+        for name, value in options.headers.items():
+            if not (name + value.strip()).isprintable():
+                raise UsageError(f"The header {name!r} holds a line break or control character.")
+            headers[name.lower()] = value.strip()
+        return headers
+
+    def secrets(self, options: Options, key: str) -> list[str]:
+        """Return what must never be shown, longest first."""
+        found = [key, self.url.password or "", unquote(self.url.password or "")]
+        found += [value for _, value in parse_qsl(self.url.query)]
+        found += [value.strip().rpartition(" ")[2] for value in options.headers.values()]
+        return sorted({s for s in found if len(s) >= _SHORTEST_SECRET}, key=len, reverse=True)
+
+
+def locate(named: Provider, api: Api | None, options: Options) -> Endpoint:
+    """Work out where requests go. `api` is None unless the model's name asked for one."""
+    base = options.base_url or named.url_in_environment() or named.base_url
+    if not base:
+        raise UsageError(
+            f"{named.name} has no fixed address. Set {named.url_variables[0]}, "
+            "or pass base_url= to pantheon.models.model()."
+        )
+    url = _parse(str(base).strip(), named)
+    provider = _provider_at(url, named)
+    api = api or ("messages" if named.api == "messages" else provider.api)
+    path = url.path.rstrip("/").removesuffix(_PATHS[api])
+    if provider.name == "azure" and path in ("", "/openai"):
+        path = "/openai/v1"
+    elif not path.endswith("/v1") and (api == "messages" or (not path and not named.needs_key)):
+        path += "/v1"
+    return Endpoint(
+        provider,
+        api,
+        url._replace(path=path + _PATHS[api], fragment=""),
+        f"{provider.name}-{api}@{url.hostname}",
+        named.key_variables,
+    )
+
+
+def _parse(base: str, named: Provider) -> SplitResult:
+    if "://" not in base and not named.needs_key:  # OLLAMA_HOST is usually a bare host.
+        port = "" if ":" in base else f":{urlsplit(named.base_url).port}"
+        base = f"http://{base}{port}"
+    try:
+        url = urlsplit(base)
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise UsageError(
+            f"The base URL for {named.name} is not an address such as http://localhost:8000/v1. "
+            f"Check base_url= and {named.name.upper()}_BASE_URL."
+        )
+    return url
+
+
+def _provider_at(url: SplitResult, named: Provider) -> Provider:
+    if named.name != "openai":
+        moved = named.base_url and url.hostname != urlsplit(named.base_url).hostname
+        return replace(named, needs_key=False) if moved and named.needs_key else named
+    # `openai/` with another base URL is how people reach every compatible server.
+    for provider in PROVIDERS.values():
+        if provider.needs_key and url.hostname == urlsplit(provider.base_url).hostname:
+            return provider
+    return Provider("openai", "", named.key_variables, needs_key=False)

@@ -1,0 +1,152 @@
+"""The ways in which a provider fails, told apart by what its answer says."""
+
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from pantheon.core.errors import ContextOverflowError, ModelError
+
+
+class ProviderError(ModelError):
+    """A provider refused or failed a request.
+
+    Attributes:
+        status: The HTTP status, if there was one.
+        retryable: Whether sending the same request again may work.
+        retry_after: The seconds that the provider asked to wait, if it said.
+    """
+
+    status: int | None = None
+    retryable = False
+    retry_after: float | None = None
+
+
+class AuthError(ProviderError):
+    """The key is missing, wrong, or not allowed to use this model."""
+
+
+class QuotaError(ProviderError):
+    """The account's credit or spending limit is used up."""
+
+
+class RateLimitError(ProviderError):
+    """Too many requests or tokens were sent in too short a time."""
+
+    retryable = True
+
+
+class UnavailableError(ProviderError):
+    """The server is unreachable, overloaded or too slow."""
+
+    retryable = True
+
+
+class BrokenReplyError(ProviderError):
+    """The reply ended early or could not be read."""
+
+    retryable = True
+
+
+_QUOTA = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|spend_limit_(exceeded|reached)|billing_error"
+    r"|usage_limit_exceeded|billing_hard_limit|credit balance is too low"
+    r"|insufficient (balance|credits)"
+)
+_AUTH = re.compile(
+    r"authentication_error|permission_error|invalid_api_key|api key (not valid|expired)"
+    r"|(incorrect|invalid|pass a valid) (x-)?api[ -]key"
+)
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|prompt (is )?too long|too large for model"
+    r"|maximum (context|prompt|model) length|input token count.{0,40}exceeds"
+    r"|reduce the length of the messages|exceeds? (the )?(available )?context (window|size|limit)"
+)
+_LASTING = re.compile(r"requires --jinja|not_supported_error|not supported|jinja exception")
+_STATUS_OF_KIND = {
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "not_found_error": 404,
+    "request_too_large": 413,
+}
+
+
+def judge(body: object, status: int | None = None, headers: Mapping[str, str] = {}) -> ModelError:
+    """Return the error that a provider's answer amounts to.
+
+    Args:
+        body: The decoded JSON, or the text if it is not JSON.
+        status: The HTTP status. An error in the middle of a stream has none.
+        headers: The response's headers.
+    """
+    fields = _fields(body)
+    message = _message(fields)
+    kinds = [str(fields.get(key)) for key in ("status_code", "code", "type")]
+    evidence = f"{message[:2000]} {kinds} {fields.get('details')}".lower()
+    kind = _kind(evidence, status or _implied_status(kinds))
+    error = kind(message)
+    if isinstance(error, ProviderError):
+        error.status, error.retry_after = status, _retry_after(headers)
+        advice = headers.get("x-should-retry")
+        if advice and kind not in (AuthError, QuotaError):
+            error.retryable = advice == "true"
+    return error
+
+
+def _kind(evidence: str, status: int) -> type[ModelError]:
+    if status == 402 or _QUOTA.search(evidence):
+        return QuotaError
+    if "tool_use_failed" in evidence:  # The model wrote a bad call, and may not the next time.
+        return BrokenReplyError
+    if status == 429:
+        return RateLimitError
+    if status in (401, 403) or _AUTH.search(evidence):
+        return AuthError
+    if status == 413 or _OVERFLOW.search(evidence):
+        return ContextOverflowError
+    if status in (408, 409) or (status >= 500 and not _LASTING.search(evidence)):
+        return UnavailableError
+    return ProviderError
+
+
+def _fields(body: object) -> dict[str, Any]:
+    if isinstance(body, list) and body:
+        body = body[0]
+    if not isinstance(body, dict):
+        return {"message": body}
+    inner = body.get("error")
+    return inner if isinstance(inner, dict) else body
+
+
+def _message(fields: dict[str, Any]) -> str:
+    message = str(fields.get("message") or fields.get("error") or fields.get("detail") or "")
+    metadata = fields.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter quotes its upstream here.
+        message += f": {metadata['raw']}"
+    if message.lstrip().startswith("<"):
+        message = re.sub(r"<[^<>]*>", " ", message)
+    return " ".join(message.split()) or str(fields.get("code") or "no reason was given")
+
+
+def _implied_status(kinds: list[str]) -> int:
+    for kind in kinds:
+        if re.fullmatch(r"[45][0-9][0-9]", kind):
+            return int(kind)
+        if kind in _STATUS_OF_KIND:
+            return _STATUS_OF_KIND[kind]
+    return 500
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", headers.get(name, "")):
+            return float(headers[name]) / per_second
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(headers.get("retry-after", ""))
+        return max(0.0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None

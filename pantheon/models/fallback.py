@@ -1,0 +1,79 @@
+"""Several models, tried in turn."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from pantheon.core.errors import ContextOverflowError, ModelError
+from pantheon.core.messages import Reply
+from pantheon.models.errors import ProviderError
+from pantheon.models.protocol import Model, Request
+
+logger = logging.getLogger("pantheon.models")
+
+REST_SECONDS = 30.0
+
+
+class FallbackModel:
+    """Asks each model in order until one answers.
+
+    A model that used up its retries goes to the back for a while, or else every turn of a run
+    would wait out the same retries.
+    """
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self._models = tuple(models)
+        self._resting_until = [0.0] * len(models)
+
+    def __repr__(self) -> str:
+        return repr(list(self._models))
+
+    @property
+    def name(self) -> str:
+        return self._models[0].name
+
+    @property
+    def context_window(self) -> int | None:
+        # A smaller stand-in reports its own overflow, and must not cramp the first choice.
+        return self._models[0].context_window
+
+    @property
+    def max_tools(self) -> int | None:
+        return _least(model.max_tools for model in self._models)
+
+    async def respond(
+        self, request: Request, on_text: Callable[[str], None] | None = None
+    ) -> Reply:
+        spoke = False
+
+        def pass_on(text: str) -> None:
+            nonlocal spoke
+            spoke = True
+            if on_text:
+                on_text(text)
+
+        now = time.monotonic()
+        order = sorted(range(len(self._models)), key=lambda at: self._resting_until[at] > now)
+        failures: list[ModelError] = []
+        for at in order:
+            try:
+                return await self._models[at].respond(request, on_text and pass_on)
+            except ModelError as error:
+                if spoke or isinstance(error, ContextOverflowError):
+                    raise
+                if isinstance(error, ProviderError) and error.retryable:
+                    self._resting_until[at] = time.monotonic() + REST_SECONDS
+                failures.append(error)
+                if at != order[-1]:
+                    logger.warning("Falling back to the next model. %s", error)
+        last = failures[-1]
+        last.args = ("Every model failed." + "".join(f"\n- {each}" for each in failures),)
+        raise last
+
+    async def close(self) -> None:
+        for model in self._models:
+            await model.close()
+
+
+def _least(limits: Iterable[int | None]) -> int | None:
+    return min((limit for limit in limits if limit is not None), default=None)

@@ -1,0 +1,1 @@
+"""The embedded model: a chat model that runs in this process."""

@@ -1,0 +1,201 @@
+"""A model behind an HTTP API, and what is done when a request to it fails."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import random
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pantheon.core.errors import ModelError
+from pantheon.core.messages import Reply
+from pantheon.core.text import shorten, well_formed
+from pantheon.models.apis.reader import Reader
+from pantheon.models.apis.writer import Writer
+from pantheon.models.endpoint import Endpoint, locate
+from pantheon.models.errors import AuthError, ProviderError, QuotaError
+from pantheon.models.listener import Listener
+from pantheon.models.options import Options
+from pantheon.models.protocol import Request
+from pantheon.models.providers import Api, Provider
+
+if TYPE_CHECKING:
+    from pantheon.models.exchange import Line
+
+logger = logging.getLogger("pantheon.models")
+
+FIRST_WAIT, LONGEST_WAIT, LONGEST_RETRY_AFTER = 0.5, 8.0, 120.0
+_MAX_PAUSES = 10
+
+_NO_IMAGES = re.compile(
+    r"(not support|n't support|unsupported content|no endpoints found that support).{0,40}"
+    r"(image|vision|multi-?modal)(?! (format|type|size))|not a multi-?modal|unknown variant .image"
+    r"|(image|vision|multi-?modal)\w*( inputs?)? (is|are) (not|only) supported"
+    r"|content.? must be a string"
+)
+_STALE_REASONING = re.compile(
+    r"signature.{0,40}thinking|thinking.{0,60}(signature|cannot be modified)|thought.signature"
+    r"|encrypted.content.{0,80}(verified|decrypted)|type 'reasoning'|required 'reasoning' item"
+)
+# Fields that are sent unasked, by the words with which a server refuses them.
+_OPTIONAL_FIELDS = {
+    "stream_options": "stream_options",
+    "cache_control": "cache_control",
+    "encrypted content is not supported": "include",
+    "reasoning.encrypted_content": "include",
+}
+
+
+class RemoteModel:
+    """A model that a provider serves."""
+
+    def __init__(self, name: str, provider: Provider, api: Api | None, options: Options) -> None:
+        self.name = name
+        self._model = name.partition("/")[2]
+        self._provider, self._api, self._options = provider, api, options
+        self._line: Line | None = None
+        self._secrets: list[str] = []
+
+    def __repr__(self) -> str:
+        return f"model({self.name!r})"
+
+    def __reduce__(self) -> tuple[type[RemoteModel], tuple[object, ...]]:
+        return RemoteModel, (self.name, self._provider, self._api, self._options)
+
+    @cached_property
+    def context_window(self) -> int | None:
+        windows = self._endpoint.provider.context_windows
+        known = (tokens for start, tokens in windows if self._model.startswith(start))
+        return self._options.context_window or next(known, None)
+
+    @property
+    def max_tools(self) -> int | None:
+        return self._endpoint.provider.max_tools
+
+    async def respond(
+        self, request: Request, on_text: Callable[[str], None] | None = None
+    ) -> Reply:
+        reply, paused = await self._ask(request, on_text)
+        for _ in range(_MAX_PAUSES):
+            if not paused:
+                return reply
+            so_far = replace(request, messages=[*request.messages, reply])
+            more, paused = await self._ask(so_far, on_text)
+            parts, usage = reply.parts + more.parts, reply.usage + more.usage
+            reply = replace(reply, parts=parts, usage=usage, finish=more.finish)
+        return replace(reply, finish="length") if paused else reply
+
+    async def close(self) -> None:
+        if self._line is not None:
+            await self._line.connections.close()
+
+    @cached_property
+    def _endpoint(self) -> Endpoint:
+        return locate(self._provider, self._api, self._options)
+
+    @cached_property
+    def _codec(self) -> tuple[Writer, type[Reader]]:
+        writer, reader = _codec_for(self._endpoint.api)
+        return writer(self._model, self._endpoint, self._options), reader
+
+    def _connect(self) -> Line:
+        from pantheon.models.exchange import Line
+
+        endpoint, options = self._endpoint, self._options
+        key = self._provider.key_in_environment() if options.api_key is None else options.api_key
+        self._secrets = endpoint.secrets(options, key.strip())
+        self._line = Line(endpoint, endpoint.headers(options, key.strip()), options.timeout)
+        return self._line
+
+    async def _ask(
+        self, request: Request, on_text: Callable[[str], None] | None
+    ) -> tuple[Reply, bool]:
+        line = self._line or self._connect()
+        writer, reader_type = self._codec
+        stream = on_text is not None or writer.must_stream
+        listener = Listener(on_text)
+        retries, drop_reasoning = 0, False
+        while True:
+            revision = writer.revision
+            body = writer.write(request, stream=stream, drop_reasoning=drop_reasoning)
+            reader = reader_type(self.name, writer.origin, body)
+            try:
+                reply = await line.exchange(body.data, reader, listener)
+            except ModelError as error:
+                said = str(error).lower()
+                self._explain(error)
+                if listener.heard or not isinstance(error, ProviderError):
+                    raise
+                if type(error) is ProviderError and not error.retryable:
+                    if not drop_reasoning and _STALE_REASONING.search(said):
+                        drop_reasoning = True
+                    # Another run may have met the same refusal, and adapted the writer already.
+                    elif not _adapt(writer, request, said) and revision == writer.revision:
+                        raise
+                    logger.warning("Sending the request again without what was refused. %s", error)
+                    continue
+                wait = _wait_after(error, retries)
+                if wait is None or retries >= self._options.max_retries:
+                    raise
+                retries += 1
+                logger.info("Trying again in %.1f s. %s", wait, error)
+                await asyncio.sleep(wait)
+            else:
+                listener.hear_rest(reply)
+                return reply, reader.paused
+
+    def _explain(self, error: ModelError) -> None:
+        """Name the model and the next step in an error's message, and take secrets out of it."""
+        said = str(error)
+        for secret in self._secrets:
+            said = said.replace(secret, "[hidden]")
+        status = getattr(error, "status", None)
+        advice = ""
+        if isinstance(error, AuthError):
+            advice = f" {self._endpoint.key_advice}"
+        elif isinstance(error, QuotaError):
+            advice = " Add credit with the provider, or name another model."
+        elif status in (404, 405):
+            advice = f" Check the model's name and the address, {self._endpoint.address}."
+        failed = f"failed with HTTP {status}" if status else "failed"
+        said = well_formed(shorten(said, 600)).rstrip(".")
+        error.args = (f"{self.name} {failed}: {said}.{advice}",)
+
+
+def _codec_for(api: Api) -> tuple[type[Writer], type[Reader]]:
+    if api == "messages":
+        from pantheon.models.apis.messages import MessagesReader, MessagesWriter
+
+        return MessagesWriter, MessagesReader
+    if api == "responses":
+        from pantheon.models.apis.responses import ResponsesReader, ResponsesWriter
+
+        return ResponsesWriter, ResponsesReader
+    from pantheon.models.apis.chat_reader import ChatReader
+    from pantheon.models.apis.chat_writer import ChatWriter
+
+    return ChatWriter, ChatReader
+
+
+def _adapt(writer: Writer, request: Request, refusal: str) -> bool:
+    """Leave out what a server refused, if the request can do without it. Say whether it can."""
+    if "max_completion_tokens" in refusal and "unsupported" in refusal:
+        return writer.drop_field("max_tokens", send_as="max_completion_tokens")
+    if any(
+        words in refusal and writer.drop_field(name) for words, name in _OPTIONAL_FIELDS.items()
+    ):
+        return True
+    blind = bool(_NO_IMAGES.search(refusal))
+    return (blind or "image" in refusal) and writer.drop_images(request.messages, for_good=blind)
+
+
+def _wait_after(error: ProviderError, retries: int) -> float | None:
+    if not error.retryable:
+        return None
+    if error.retry_after is not None:
+        return error.retry_after if error.retry_after <= LONGEST_RETRY_AFTER else None
+    return min(FIRST_WAIT * 2.0**retries, LONGEST_WAIT) * random.uniform(0.75, 1)
