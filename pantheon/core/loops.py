@@ -10,7 +10,7 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
 from typing import Any, ParamSpec, TypeVar
@@ -28,6 +28,8 @@ _blocked: set[asyncio.AbstractEventLoop] = set()
 def background_loop() -> asyncio.AbstractEventLoop:
     """Return the background loop, starting it if this is its first use."""
     global _background
+    if _background is not None:
+        return _background
     with _lock:
         if _background is None:
             loop = asyncio.new_event_loop()
@@ -116,6 +118,45 @@ async def uninterrupted(coroutine: Coroutine[Any, Any, T]) -> T:
     if cancelled is not None:
         raise cancelled
     return result
+
+
+async def together(coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run coroutines at once. If one raises or the caller is cancelled, none is left running."""
+    if len(coroutines) == 1:
+        return [await coroutines[0]]
+    tasks = [asyncio.create_task(each) for each in coroutines]
+    try:
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        await uninterrupted(asyncio.wait(tasks))
+        raise
+
+
+class Mutex:
+    """An async lock that works across event loops. It polls, so it suits rare contention."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holder: asyncio.AbstractEventLoop | None = None
+
+    async def __aenter__(self) -> None:
+        pause = 0.001
+        while not self._lock.acquire(blocking=False):
+            if (holder := self._holder) is not None and not can_run(holder):
+                raise UsageError(
+                    "This waits for work on an event loop that is stopped, or held by a blocking "
+                    "call. Use the async form here, such as `await agent.run(...)`."
+                )
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 0.05)
+        self._holder = asyncio.get_running_loop()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._holder = None
+        self._lock.release()
 
 
 class _Errand:

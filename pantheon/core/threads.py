@@ -39,12 +39,18 @@ class Workers:
         """Call `function` in a thread, with the caller's context variables."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         context = copy_context()
+        job = (future, lambda: context.run(function, *args, **kwargs))
         with self._lock:
             self._unfinished += 1
             if self._threads < min(self._unfinished, self._limit):
-                threading.Thread(target=self._work, name="pantheon-worker", daemon=True).start()
-                self._threads += 1
-        self._jobs.put((future, lambda: context.run(function, *args, **kwargs)))
+                with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread at exit.
+                    threading.Thread(target=self._work, name="pantheon-worker", daemon=True).start()
+                    self._threads += 1
+            staffed = self._threads > 0
+        if staffed:
+            self._jobs.put(job)
+        else:
+            self._finish(*job)
         return future
 
     def stop(self) -> None:

@@ -1,0 +1,217 @@
+"""The class that people subclass."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+
+from pantheon.core.errors import ToolError, UsageError, did_you_mean
+from pantheon.toolset import changes
+from pantheon.toolset.annotations import NotYetDefinedError
+from pantheon.toolset.decorators import classes
+from pantheon.toolset.members import listed, method_specs
+from pantheon.toolset.spec import AfterHook, BeforeHook, ToolFilter, ToolSpec, refuse_clashes
+
+if TYPE_CHECKING:
+    from pantheon.toolset.tool_class import Tool
+
+
+class _ClassName:
+    """The name of an instance that was given none. A dataclass does not take it for a default."""
+
+    def __get__(self, instance: object, owner: type) -> str:
+        if instance is None:
+            raise AttributeError("name")
+        return owner.__name__
+
+
+class ToolSet:
+    """A group of tools that share state. Subclass it and mark methods with `@tool`.
+
+    Attach an instance to share it among all of an agent's conversations, or the class to give
+    each conversation its own.
+
+    Attributes:
+        name: What policies and `agent.detach` call it. By default, the class's name.
+        instructions: Added to the agent's while any of its tools is offered. It may also be a
+            method that takes the `Context`.
+        single_thread: Run sync hooks and tools on one thread, as sqlite3 needs.
+    """
+
+    name: str = _ClassName()  # type: ignore[assignment]
+    instructions: str | Callable[..., Any] = ""
+    single_thread: ClassVar[bool] = False
+
+    def __init__(self, name: str | None = None) -> None:
+        if name is not None:
+            if not isinstance(name, str) or not name:
+                raise UsageError(f"A toolset's name must be some text, not {name!r}.")
+            self.name = name
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        with contextlib.suppress(NotYetDefinedError):  # Attaching the toolset checks again.
+            method_specs(cls)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @classes
+    def Tools(cls) -> Sequence[type[Tool]]:
+        """List `Tool` classes. Each is offered as `ToolsetName-ToolName`."""
+        return []
+
+    def setup(self) -> Any:
+        """Open what the tools need, before their first use. Sync or async."""
+
+    def cleanup(self) -> Any:
+        """Close what `setup` or the tools opened. Sync or async."""
+
+    def only(self, *tools: str) -> ToolSet:
+        """Return a view with just these tools."""
+        return View(self, changes.only(tools), named=tools)
+
+    def without(self, *tools: str) -> ToolSet:
+        """Return a view without these tools."""
+        return View(self, changes.without(tools), named=tools)
+
+    def renamed(self, names: Mapping[str, str]) -> ToolSet:
+        """Return a view with tools renamed from each key to its value. Policies know both."""
+        return View(self, changes.renamed(names), named=names)
+
+    def prefixed(self, prefix: str) -> ToolSet:
+        """Return a view whose name and tools start with `prefix_`, so two of a kind can attach."""
+        prefix += "" if prefix.endswith(("_", "-")) else "_"
+        return View(self, changes.prefixed(prefix), name=prefix + self.name)
+
+    def filtered(self, predicate: ToolFilter) -> ToolSet:
+        """Return a view that asks `predicate(ctx, tool)` at each request whether to offer a tool.
+
+        `tool` has `name`, `description`, `effect` and `toolset`. One that is not offered cannot be
+        called.
+        """
+        return View(self, changes.filtered(predicate))
+
+    def configured(
+        self,
+        tool: str,
+        *,
+        args: Mapping[str, Any] | None = None,
+        max_chars: int | None = None,
+        timeout: float | None = None,
+        description: str | None = None,
+    ) -> ToolSet:
+        """Return a view in which one tool has new bounds, or `args` fixed and hidden."""
+        options = {"max_chars": max_chars, "timeout": timeout, "description": description}
+        return View(self, changes.configured(tool, args or {}, options), named=[tool])
+
+    def hooked(
+        self, *, before: BeforeHook | None = None, after: AfterHook | None = None
+    ) -> ToolSet:
+        """Return a view that runs hooks, sync or async, around each approved call.
+
+        Args:
+            before: Gets `(ctx, call)`. If it raises, the call fails and the tool does not run.
+            after: Gets `(ctx, call, result)`, and may return a new result or new text for it.
+        """
+        return View(self, changes.hooked(before, after))
+
+    def deferred(self) -> ToolSet:
+        """Return a view whose tools are hidden until the model finds them with `search_tools`."""
+        return View(self, changes.deferred)
+
+    def _tool_specs(self) -> Sequence[ToolSpec]:
+        """Return this instance's tools: the same object for as long as they stay the same."""
+        bound: tuple[ToolSpec, ...] | None = vars(self).get("_bound_specs")
+        if bound is None or (bound and bound[0].owner is not self):
+            bound = vars(self)["_bound_specs"] = bind(self, declared_specs(type(self), self.name))
+        return bound
+
+    def _owners(self) -> Sequence[ToolSet]:
+        """Return the instances that hold the state behind this toolset, and get its hooks."""
+        return (self,)
+
+    @classmethod
+    def _missing_requirement(cls) -> str | None:
+        """Return what must be installed before any tool can work, importing nothing slow."""
+        return None
+
+    async def _end_conversation(self, session_id: str) -> bool:
+        """Drop what was kept for one conversation. Return whether the model will miss it."""
+        return False
+
+
+class View(ToolSet):
+    """Another toolset with each of its tools changed or left out. The state stays the other's.
+
+    Args:
+        named: Tools that the change refers to. They are checked as soon as any tool is known.
+    """
+
+    def __init__(
+        self,
+        inner: ToolSet,
+        change: changes.Change,
+        *,
+        named: Iterable[str] = (),
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name or inner.name)
+        self._inner, self._change, self._unchecked = inner, change, list(named)
+        self._source: Sequence[ToolSpec] = ()
+        self._changed: Sequence[ToolSpec] = ()
+        self._tool_specs()
+
+    def _tool_specs(self) -> Sequence[ToolSpec]:
+        source = self._inner._tool_specs()
+        if source is not self._source and (source or self._source):
+            known = [spec.name for spec in source]
+            for name in self._unchecked:
+                if name not in known:
+                    raise UsageError(
+                        f"The toolset {self._inner.name!r} has no tool named {name!r}."
+                        + (did_you_mean(str(name), known) or f" It has: {', '.join(known)}.")
+                    )
+            changed = (new for spec in source if (new := self._change(spec)))
+            self._changed = tuple(refuse_clashes(changed).values())
+            self._source, self._unchecked = source, []
+        return self._changed
+
+    def _owners(self) -> Sequence[ToolSet]:
+        return self._inner._owners()
+
+
+def declared_specs(cls: type, toolset: str) -> list[ToolSpec]:
+    """Return a class's tools, bound to no instance, as a toolset of that name offers them."""
+    specs = list(method_specs(cls))
+    for each in listed(cls, "Tools"):
+        from pantheon.toolset.tool_class import class_spec
+
+        spec = class_spec(each)
+        aliases = spec.aliases | {spec.name}
+        specs.append(replace(spec, name=f"{toolset}-{spec.name}", aliases=aliases))
+    refuse_clashes(specs)
+    return specs
+
+
+def bind(toolset: ToolSet, specs: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
+    """Return `specs` as the tools of one instance."""
+    problem = toolset._missing_requirement()
+    return tuple(
+        replace(
+            spec,
+            owner=toolset,
+            toolset=toolset.name,
+            aliases=spec.aliases | {type(toolset).__name__},
+            identity=(id(toolset), spec.name),
+            available=functools.partial(_refuse, problem) if problem else spec.available,
+        )
+        for spec in specs
+    )
+
+
+def _refuse(problem: str, _: object) -> NoReturn:
+    raise ToolError(problem)

@@ -1,0 +1,109 @@
+"""One parameter's schema and validator, from pydantic.
+
+Building these is most of what a tool costs to define, and tools share a few types, so each
+annotation is built once.
+"""
+
+import collections.abc
+import contextlib
+import sys
+import warnings
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import PydanticJsonSchemaWarning
+
+from pantheon.core.messages import Json
+from pantheon.toolset.annotations import Scope
+from pantheon.toolset.schemas import tidy
+from pantheon.toolset.validation import validate_model
+
+_FIELD = "value"
+_LAZY_SEQUENCES = (collections.abc.Iterable, collections.abc.Iterator)
+_CACHE_SIZE = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class TypedField:
+    """A model of one field. `key` is the name that the field is read from."""
+
+    model: type[BaseModel]
+    key: str
+    schema: Json
+    required: bool
+
+    @property
+    def alias(self) -> str | None:
+        return None if self.key == _FIELD else self.key
+
+    def validate(self, value: object) -> Any:
+        return getattr(validate_model(self.model, {self.key: value}), _FIELD)
+
+    def default(self) -> Any:
+        return getattr(self.model(), _FIELD)
+
+
+_built: dict[Hashable, TypedField] = {}
+
+
+def typed_field(annotation: Any, default: object, scope: Scope) -> TypedField:
+    """Return the field for an evaluated annotation. `default` matters only if it is a `Field`."""
+    if isinstance(default, FieldInfo):
+        return _build(annotation, default, scope)
+    # Equality alone would take `int | str` for `str | int`, and `Literal[1]` for `Literal[True]`.
+    key = (annotation, repr(annotation))
+    try:
+        return _built[key]
+    except TypeError:
+        return _build(annotation, ..., scope)
+    except KeyError:
+        if len(_built) >= _CACHE_SIZE:
+            _built.clear()
+        return _built.setdefault(key, _build(annotation, ..., scope))
+
+
+def schema_of(model: type[BaseModel]) -> Json:
+    """Return a model's tidy schema, leaving out defaults that JSON cannot hold."""
+    with warnings.catch_warnings(action="ignore", category=PydanticJsonSchemaWarning):
+        return tidy(model.model_json_schema())
+
+
+def _build(annotation: Any, default: object, scope: Scope) -> TypedField:
+    if get_origin(annotation) in _LAZY_SEQUENCES:
+        # pydantic would validate these only as the tool reads them, after approval.
+        annotation = list[(get_args(annotation) or (Any,))[0]]  # type: ignore[misc]
+    fields: dict[str, Any] = {_FIELD: (annotation, default)}
+    with plain_typed_dicts():
+        model = create_model("Argument", __config__=ConfigDict(defer_build=True), **fields)
+        model.model_rebuild(_types_namespace=scope.names)
+    whole = schema_of(model)
+    [(key, schema)] = whole["properties"].items()
+    if "$defs" in whole:
+        schema["$defs"] = whole["$defs"]
+    if get_origin(annotation) is Annotated:
+        for note in get_args(annotation)[1:]:
+            if isinstance(text := getattr(note, "documentation", note), str):
+                schema["description"] = text
+    return TypedField(model, key, schema, model.model_fields[_FIELD].is_required())
+
+
+@contextlib.contextmanager
+def plain_typed_dicts() -> Iterator[None]:
+    """Let `typing.TypedDict` through on Python 3.11.
+
+    pydantic refuses it there because validators cannot be inherited from its bases, which a plain
+    TypedDict has none of. It offers no public switch.
+    """
+    from pydantic._internal import _generate_schema
+
+    if sys.version_info >= (3, 12) or getattr(_generate_schema, "_SUPPORTS_TYPEDDICT", True):
+        yield
+        return
+    _generate_schema._SUPPORTS_TYPEDDICT = True
+    try:
+        yield
+    finally:
+        _generate_schema._SUPPORTS_TYPEDDICT = False

@@ -1,0 +1,117 @@
+"""When, and on which thread or event loop, a toolset's code runs."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from pantheon.core.loops import Mutex, background_loop, can_run, on_loop
+from pantheon.core.threads import Workers, in_thread
+from pantheon.toolset.base import ToolSet
+from pantheon.toolset.context import Context
+from pantheon.toolset.functions import is_async, takes_argument
+
+log = logging.getLogger("pantheon")
+
+_STRANDED_CLEANUP_SECONDS = 5
+
+
+class Lifecycle:
+    """Sets an instance up for its first holder and cleans it up after its last.
+
+    What an async `setup` opens belongs to that event loop, so async tools go to that loop. Once it
+    is closed or blocked, the toolset is stranded, and is set up afresh.
+    """
+
+    def __init__(self, toolset: ToolSet) -> None:
+        self.toolset = toolset
+        self._mutex = Mutex()
+        self._holders: set[object] = set()
+        self._thread = Workers(limit=1, linger=None) if toolset.single_thread else None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        setup = toolset.setup
+        self._tied = is_async(setup) and not hasattr(setup, "on_background_loop")
+
+    @classmethod
+    def of(cls, toolset: ToolSet) -> "Lifecycle":
+        found: Lifecycle | None = vars(toolset).get("_lifecycle")
+        if found is None or found.toolset is not toolset:
+            found = vars(toolset)["_lifecycle"] = cls(toolset)
+        return found
+
+    def ready_for(self, holder: object) -> bool:
+        return holder in self._holders and self._loop is not None and not self._stranded()
+
+    async def acquire(self, holder: object, ctx: Context[Any]) -> bool:
+        """Make the toolset ready. Return whether it had to be restarted, losing its state."""
+        async with self._mutex:
+            restarted = self._stranded()
+            if restarted:
+                log.warning(
+                    "The event loop that set up the toolset %r is closed or blocked, so it is set "
+                    "up again. To keep its state, use `await` throughout or `run_sync` throughout.",
+                    self.toolset.name,
+                )
+                await self._cleanup()
+            if self._loop is None:
+                if _overrides(self.toolset, "cleanup"):
+                    background_loop()  # It cleans up at exit, when no thread can be started.
+                if _overrides(self.toolset, "setup"):
+                    await self._setup(replace(ctx, toolset=self.toolset))
+                self._loop = asyncio.get_running_loop()
+            self._holders.add(holder)
+            return restarted
+
+    async def release(self, holder: object) -> None:
+        async with self._mutex:
+            self._holders.discard(holder)
+            if not self._holders and self._loop is not None:
+                await self._cleanup()
+
+    async def run(self, function: Callable[..., Any], asynchronous: bool, *args: object) -> Any:
+        """Call some of the toolset's code where it belongs, and wait for its result."""
+        result = function(*args) if asynchronous else await self._off_loop(function, *args)
+        if inspect.iscoroutine(result) and self._tied and self._loop and can_run(self._loop):
+            return await on_loop(self._loop, result)
+        return await result if inspect.isawaitable(result) else result
+
+    def _off_loop(self, function: Callable[..., Any], *args: object) -> "asyncio.Future[Any]":
+        return self._thread.run(function, *args) if self._thread else in_thread(function, *args)
+
+    def _stranded(self) -> bool:
+        return self._tied and self._loop is not None and not can_run(self._loop)
+
+    async def _setup(self, ctx: Context[Any]) -> None:
+        setup: Callable[..., Any] = self.toolset.setup
+        try:
+            await self.run(setup, is_async(setup), *([ctx] if takes_argument(setup) else []))
+        except BaseException as error:
+            error.add_note(f"Raised while setting up the toolset {self.toolset.name!r}.")
+            if self._thread:
+                self._thread.stop()
+            raise
+
+    async def _cleanup(self) -> None:
+        assert self._loop is not None
+        cleanup = self.toolset.cleanup
+        try:
+            if _overrides(self.toolset, "cleanup"):
+                work = self.run(cleanup, is_async(cleanup))
+                if self._stranded():
+                    await asyncio.wait_for(work, _STRANDED_CLEANUP_SECONDS)
+                elif is_async(cleanup) and can_run(self._loop):
+                    await on_loop(self._loop, work)
+                else:
+                    await work
+        except Exception:  # One toolset's failure must not keep the others open.
+            log.exception("Cleaning up the toolset %r failed.", self.toolset.name)
+        finally:
+            self._loop = None
+            if self._thread:
+                self._thread.stop()
+
+
+def _overrides(toolset: ToolSet, hook: str) -> bool:
+    return getattr(getattr(toolset, hook), "__func__", None) is not getattr(ToolSet, hook)

@@ -1,0 +1,106 @@
+"""The one record that every way of declaring a tool compiles to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+
+from pantheon.core.errors import UsageError
+from pantheon.core.loops import settled
+from pantheon.core.messages import Json
+from pantheon.toolset.context import MAX_CHARS, Context
+
+if TYPE_CHECKING:
+    from pantheon.core.events import PendingCall
+    from pantheon.core.messages import ToolResult
+    from pantheon.toolset.base import ToolSet
+
+Effect: TypeAlias = Literal["read", "write", "execute", "network", "desktop"]
+EFFECTS: tuple[Effect, ...] = get_args(Effect)
+
+BeforeHook: TypeAlias = "Callable[[Context[Any], PendingCall], object]"
+AfterHook: TypeAlias = "Callable[[Context[Any], PendingCall, ToolResult], object]"
+ToolFilter: TypeAlias = "Callable[[Context[Any], ToolSpec], object]"
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """Code to run on validated arguments. Unless `is_async`, it runs off the event loop."""
+
+    call: Callable[[Json, Context[Any]], Any]
+    is_async: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ToolSpec:
+    """A tool.
+
+    Attributes:
+        name: What the model calls it.
+        description: What the model reads about it.
+        parameters: The JSON Schema of its arguments. Shared, so never modify it.
+        validate: Turns JSON arguments into final ones, or raises ToolError.
+        action: The tool itself.
+        origin: Where it was declared, for error messages.
+        available: Given `owner`, returns false or raises while the tool cannot be used.
+        preview: Says what a call would change, and changes nothing.
+        toolset: The name of the toolset that offers it.
+        owner: The instance whose state it uses. Calls to one owner keep their order.
+        aliases: Every earlier name of the tool and its toolsets, so that a policy still matches.
+        identity: Equal for the same tool reached by two routes.
+        filters: All must pass, at each request, for it to be offered.
+        deferred: Whether the model must search for it before it is offered.
+    """
+
+    name: str
+    description: str
+    parameters: Json = field(repr=False)
+    validate: Callable[[Json], Json] = field(repr=False)
+    action: Action = field(repr=False)
+    origin: str
+    effect: Effect = "execute"
+    timeout: float | None = None
+    concurrent: bool = False
+    max_chars: int = MAX_CHARS
+    available: Callable[[Any], object] | None = None
+    preview: Action | None = None
+    toolset: str = ""
+    owner: ToolSet | None = None
+    aliases: frozenset[str] = frozenset()
+    identity: Hashable = field(default_factory=object)
+    filters: tuple[ToolFilter, ...] = ()
+    before: tuple[BeforeHook, ...] = ()
+    after: tuple[AfterHook, ...] = ()
+    deferred: bool = False
+
+    @property
+    def names(self) -> frozenset[str]:
+        """Everything that a policy may call this tool."""
+        return self.aliases | {self.name, self.toolset, self.effect}
+
+    async def why_unavailable(self) -> str | None:
+        """Run the availability check, and return the reason if it fails. Never raises."""
+        try:
+            if self.available is None or await settled(self.available(self.owner)):
+                return None
+        except Exception as error:
+            return str(error) or type(error).__name__
+        return "Its availability check says no."
+
+
+def refuse_clashes(specs: Iterable[ToolSpec]) -> dict[str, ToolSpec]:
+    """Return the tools by name. The same one twice counts once; two of one name are an error."""
+    by_name: dict[str, ToolSpec] = {}
+    for spec in specs:
+        first = by_name.setdefault(spec.name, spec)
+        if first is not spec and first.identity != spec.identity:
+            a, b = (
+                f"{s.origin} in {s.toolset!r}" if s.toolset else s.origin for s in (first, spec)
+            )
+            raise UsageError(
+                f"Two tools are named {spec.name!r}: {a}, and {b}. Give one another name, with "
+                f'`.prefixed("x")` or `.renamed({{{spec.name!r}: "x"}})` on its toolset or '
+                f"`name=` where it is declared, or drop it with `.without({spec.name!r})`."
+            )
+    return by_name

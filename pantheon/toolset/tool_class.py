@@ -1,0 +1,128 @@
+"""Tools declared as pydantic models."""
+
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, ValidationError
+from pydantic.errors import PydanticUndefinedAnnotation
+
+from pantheon.core.errors import UsageError
+from pantheon.core.messages import Json
+from pantheon.toolset import validation
+from pantheon.toolset.annotations import Scope, scope_of, signature_of
+from pantheon.toolset.context import Context
+from pantheon.toolset.decorators import ToolOptions, mark_of
+from pantheon.toolset.docstrings import read_docstring
+from pantheon.toolset.fields import plain_typed_dicts, schema_of, typed_field
+from pantheon.toolset.functions import behaviour, is_async
+from pantheon.toolset.spec import Action, ToolSpec
+
+
+class Tool(BaseModel):
+    """A tool as a pydantic model: its fields are the arguments, and `run` does the work.
+
+    `run` is sync or async, and may take a `Context`. Put `@tool(...)` on it to set options.
+    List the class in a toolset's `Tools`.
+    """
+
+    model_config = ConfigDict(extra="forbid", protected_namespaces=(), defer_build=True)
+
+    if TYPE_CHECKING:
+
+        def run(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        try:
+            _schema(cls)
+        except PydanticUndefinedAnnotation:
+            return  # It may be defined further down. Attaching the tool checks again.
+
+
+class _Fields(dict[str, Any]):
+    """Validated arguments that remember the instance they were read from."""
+
+    instance: Tool
+
+
+def class_spec(cls: type[Tool]) -> ToolSpec:
+    """Compile a Tool class under its bare name."""
+    if not (isinstance(cls, type) and issubclass(cls, Tool)):
+        raise UsageError(f"`Tools` must list subclasses of Tool, and {cls!r} is not one.")
+    if not callable(getattr(cls, "run", None)):
+        raise UsageError(f"Tool {cls.__name__!r} has no `run` method. Add one that does its work.")
+    try:
+        schema = _schema(cls)
+    except PydanticUndefinedAnnotation as error:
+        raise _unusable(cls, f"uses the name {error.name!r}, which is not defined") from error
+    own = cls.__mro__[: cls.__mro__.index(Tool)]
+    marks = (mark_of(vars(each).get("run")) for each in own)
+    options: ToolOptions = next((mark.options for mark in marks if mark), {})
+    documented = read_docstring(next((each.__doc__ for each in own if each.__doc__), None))
+    schema.pop("description", None)
+    for name, each in schema["properties"].items():
+        if documented.parameters.get(name):
+            each.setdefault("description", documented.parameters[name])
+
+    def validate(given: Json) -> Json:
+        try:
+            instance = validation.validate_model(cls, given)
+        except ValidationError as error:
+            raise validation.invalid(validation.problems_in(error)) from error
+        fields = _Fields(instance)
+        fields.instance = instance
+        return fields
+
+    run_docstring = read_docstring(cls.run.__doc__).description
+    preview = options.get("preview")
+    return ToolSpec(
+        name=options.get("name") or cls.__name__,
+        description=options.get("description") or documented.description or run_docstring,
+        parameters=schema,
+        validate=validate,
+        action=_action(cls, cls.run),
+        preview=preview and _action(cls, preview),
+        origin=f"{cls.__module__}.{cls.__name__}",
+        aliases=frozenset({cls.__name__}),
+        **behaviour(options),
+    )
+
+
+def _action(cls: type[Tool], method: Any) -> Action:
+    scope = scope_of(method)
+    contexts = []
+    for each in list(signature_of(method).parameters.values())[1:]:
+        if scope.is_context(each.annotation):
+            contexts.append(each.name)
+        elif each.default is inspect.Parameter.empty:
+            raise UsageError(
+                f"Tool {cls.__name__!r}, parameter {each.name!r}: `run` takes only a Context. "
+                "Declare the tool's arguments as fields of the class."
+            )
+
+    def call(final: Json, ctx: Context[Any]) -> Any:
+        assert isinstance(final, _Fields)
+        return method(final.instance, **dict.fromkeys(contexts, ctx))
+
+    return Action(call, is_async(method))
+
+
+def _schema(cls: type[Tool]) -> Json:
+    try:
+        with plain_typed_dicts():
+            cls.model_rebuild(_parent_namespace_depth=0)
+            schema = schema_of(cls)
+    except PydanticUserError as error:
+        raise _unusable(cls, "has no JSON form, so a model cannot supply it") from error
+    return schema
+
+
+def _unusable(cls: type[Tool], problem: str) -> UsageError:
+    where = f"Tool {cls.__name__!r}"
+    for name, field in cls.model_fields.items():
+        try:
+            typed_field(field.annotation, ..., Scope({}, {}, frozenset()))
+        except (PydanticUserError, PydanticUndefinedAnnotation):
+            where += f", parameter {name!r}"
+            break
+    return UsageError(f"{where}: its type {problem}. Use a type such as str or a pydantic model.")
