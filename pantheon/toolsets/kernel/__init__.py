@@ -1,0 +1,1 @@
+"""Jupyter kernels, as the Python and notebook toolsets share them."""

@@ -1,0 +1,245 @@
+"""One kernel process and its sockets. Everything here runs on the background loop."""
+
+import asyncio
+import contextlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Callable
+from importlib import import_module, resources
+from typing import Any
+
+from pantheon.core.display import plain_text
+from pantheon.core.errors import ToolError
+from pantheon.core.messages import Json
+from pantheon.core.threads import in_thread
+from pantheon.hosts.protocol import Host, Process, SharesFolders
+from pantheon.toolsets.kernel.launch import Launch
+from pantheon.toolsets.kernel.outputs import OUR_FILE
+
+NO_KERNELS = (
+    "A kernel runs on LocalHost or SandboxHost only, not on {host}. "
+    "To run code there, use ShellToolSet, or run Pantheon itself there."
+)
+
+_START_SECONDS = 120
+_REPLY_SECONDS = 5
+_SHUTDOWN_SECONDS = 3
+_QUEUED_MESSAGES = 16
+_INLINE_PLOTS = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+
+
+def _ignore(kind: str, content: Json) -> None:
+    pass
+
+
+class Request:
+    """A message that the kernel is working on. Both futures also finish if the kernel dies."""
+
+    def __init__(self, message_id: str, listen: Callable[[str, Json], None]) -> None:
+        loop = asyncio.get_running_loop()
+        self.id, self.listen = message_id, listen
+        self.idle: asyncio.Future[None] = loop.create_future()
+        self.replied: asyncio.Future[Json] = loop.create_future()
+
+    async def reply(self) -> Json:
+        """Return the reply to a finished request. An ill-timed interrupt can cost a kernel it."""
+        if not self.replied.done():
+            await asyncio.wait([self.replied], timeout=_REPLY_SECONDS)
+        return self.replied.result() if self.replied.done() else {}
+
+
+class Connection:
+    """Serves one request at a time.
+
+    Attributes:
+        folder: A private folder that the kernel sees at the same path.
+        exit_status: None while the kernel lives.
+        is_ipython: Whether `install` can work.
+    """
+
+    def __init__(self, launch: Launch, folder: str) -> None:
+        self.folder = folder
+        self.exit_status: int | None = None
+        self.is_ipython = False
+        self._launch = launch
+        self._process: Process | None = None
+        self._client: Any = None
+        self._request: Request | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._installed: dict[str, tuple[object, ...]] = {}
+
+    @classmethod
+    async def open(cls, host: Host, cwd: str, launch: Launch) -> "Connection":
+        if not isinstance(host, SharesFolders):
+            raise ToolError(NO_KERNELS.format(host=type(host).__name__))
+        connection = cls(launch, await host.shared_folder())
+        try:
+            await connection._start(host, cwd)
+        except BaseException:
+            await connection.close()
+            raise
+        return connection
+
+    def execute(self, code: str, listen: Callable[[str, Json], None]) -> Request:
+        return self._track(
+            self._client.execute(code, allow_stdin=False, stop_on_error=False), listen
+        )
+
+    async def install(self, module: str, *args: object) -> None:
+        """Call `install(shell, *args)` in a copy of one of our modules inside the kernel, once."""
+        if self._installed.get(module) == args:
+            return
+        package, _, name = module.rpartition(".")
+        source = resources.files(package).joinpath(f"{name}.py").read_text("utf-8")
+        script = (
+            "import IPython, json, sys, types\n"
+            f"module = sys.modules.setdefault('_pantheon_{name}', types.ModuleType({name!r}))\n"
+            "if not hasattr(module, 'install'):\n"
+            f"    exec(compile({source!r}, {OUR_FILE!r}, 'exec'), vars(module))\n"
+            f"module.install(IPython.get_ipython(), *json.loads({json.dumps(args)!r}))"
+        )
+        # An expression runs outside any cell, after which IPython would undo changes to stdout.
+        call = {"install": f"__import__('builtins').exec({script!r}, {{}})"}
+        request = self._track(self._client.execute("", silent=True, user_expressions=call))
+        await asyncio.wait([request.idle], timeout=_START_SECONDS)
+        outcome = (await request.reply()).get("user_expressions", {}).get("install", {})
+        if outcome.get("status") != "ok":
+            cause = outcome.get("evalue", "it did not answer")
+            raise ToolError(f"The kernel could not be prepared: {cause}. Restart it.")
+        self._installed[module] = args
+
+    async def interrupt(self) -> None:
+        assert self._process is not None
+        if self._launch.takes_signals:
+            await self._process.signal("INT")
+        else:
+            self._client.control_channel.send(self._client.session.msg("interrupt_request", {}))
+        # A cell that is awaiting sees the signal only when something wakes the kernel's loop.
+        self._client.kernel_info()
+
+    async def last_words(self) -> str:
+        """Return the end of what a dead kernel wrote to standard error."""
+        assert self._process is not None
+        words = b""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0.2):
+                while chunk := await self._process.read_errors():
+                    words = (words + chunk)[-1000:]
+        return plain_text(words.decode(errors="replace")).strip()
+
+    async def close(self) -> None:
+        """End the kernel. An idle one is asked first, so that the files it has open are flushed."""
+        try:
+            if self._request and self._request.idle.done() and self.exit_status is None:
+                self._client.shutdown()
+                await asyncio.wait(self._tasks[:1], timeout=_SHUTDOWN_SECONDS)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            if self._client is not None:
+                self._client.stop_channels()
+            try:
+                if self._process is not None:
+                    await self._process.kill()
+            finally:
+                self._ended(137)
+                shutil.rmtree(self.folder, ignore_errors=True)
+
+    async def _start(self, host: Host, cwd: str) -> None:
+        channels = ("shell", "iopub", "stdin", "control", "hb")
+        address: Json = {f"{name}_port": number for number, name in enumerate(channels, 1)}
+        address.update(transport="ipc", ip=os.path.join(self.folder, "kernel"))
+        address.update(key=secrets.token_hex(16), signature_scheme="hmac-sha256")
+        path = os.path.join(self.folder, "kernel.json")
+        with open(path, "x", encoding="utf-8") as file:
+            json.dump(address, file)
+        env = {**_INLINE_PLOTS, **self._launch.env}
+        self._process = await host.spawn(self._launch.command(path), cwd=cwd, env=env)
+        self._tasks.append(asyncio.create_task(self._watch(self._process)))
+        self._client = client = await _connect(address)
+        for channel in (client.iopub_channel, client.shell_channel):
+            self._tasks.append(asyncio.create_task(self._pump(channel)))
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                info = await self._greet()
+        except TimeoutError:
+            raise ToolError(f"The kernel did not start in {_START_SECONDS} s. Try again.") from None
+        if self.exit_status is not None:
+            raise ToolError(self._why_it_did_not_start(await self.last_words()))
+        self.is_ipython = info.get("implementation") == "ipython"
+        if self.is_ipython:
+            await self.install(f"{__package__}.inside_limits")
+
+    async def _greet(self) -> Json:
+        """Ask until a broadcast comes too: those sent before our subscription arrives are lost."""
+        while True:
+            request = self._track(self._client.kernel_info())
+            await asyncio.wait([request.replied])
+            await asyncio.wait([request.idle], timeout=0.2)
+            if request.idle.done():
+                return request.replied.result()
+
+    def _why_it_did_not_start(self, words: str) -> str:
+        program = self._launch.argv[0]
+        if "No module named ipykernel" in words:
+            return f"{program} has no ipykernel. Install it: {program} -m pip install ipykernel"
+        hint = " In a sandbox, add its folder to `readable=`." if self.exit_status == 127 else ""
+        return f"The kernel {program} did not start (status {self.exit_status}).{hint}\n{words}"
+
+    def _track(self, message_id: str, listen: Callable[[str, Json], None] = _ignore) -> Request:
+        self._request = Request(message_id, listen)
+        if self.exit_status is not None:
+            self._ended(self.exit_status)
+        return self._request
+
+    async def _pump(self, channel: Any) -> None:
+        """Read always, since a thread that prints between cells would otherwise be held up."""
+        while True:
+            # Code can send anything on the kernel's sockets. A malformed message is skipped.
+            with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
+                self._deliver(await channel.get_msg())
+            await asyncio.sleep(0)  # In a flood `get_msg` never waits, and would starve the loop.
+
+    def _deliver(self, message: Json) -> None:
+        request, kind, content = self._request, message["msg_type"], message["content"]
+        if request is None or message["parent_header"].get("msg_id") != request.id:
+            return
+        if kind.endswith("_reply"):
+            _finish(request.replied, content)
+        elif kind == "status" and content["execution_state"] == "idle":
+            _finish(request.idle, None)
+            request.listen = _ignore  # It leads to the agent, which must stay collectable.
+        else:
+            request.listen(kind, content)
+
+    async def _watch(self, process: Process) -> None:
+        status = await process.wait()
+        await asyncio.sleep(0.05)  # Its last output may still be on its way.
+        self._ended(status)
+
+    def _ended(self, status: int) -> None:
+        if self.exit_status is None:
+            self.exit_status = status
+        if self._request is not None:
+            _finish(self._request.idle, None)
+            _finish(self._request.replied, {})
+
+
+async def _connect(address: Json) -> Any:
+    await in_thread(import_module, "jupyter_client")  # Meanwhile the kernel starts.
+    import zmq
+    from jupyter_client.asynchronous.client import AsyncKernelClient
+
+    client = AsyncKernelClient()
+    client.load_connection_info(address)
+    client.context.setsockopt(zmq.RCVHWM, _QUEUED_MESSAGES)
+    client.context.setsockopt(zmq.RECONNECT_IVL, 20)
+    client.start_channels(stdin=False, hb=False)
+    return client
+
+
+def _finish(future: "asyncio.Future[Any]", value: object) -> None:
+    if not future.done():
+        future.set_result(value)

@@ -1,0 +1,180 @@
+"""From a kernel's messages to a cell's outputs, in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+from pantheon.core.display import plain_text
+from pantheon.core.messages import Json
+
+OUR_FILE = "<pantheon>"
+"""The file name of our code inside a kernel. Its frames are left out of tracebacks."""
+
+# The limits of a cell's first outputs, and again of its last ones. What lies between is dropped.
+_TEXT = 500_000
+_RICH = 16_000_000
+_COUNT = 500
+
+_CHUNK = 50_000
+_DISPLAY_IDS = 1000
+_GLIMPSE = 2000
+_GLIMPSE_SECONDS = 0.25
+
+
+@dataclass(slots=True)
+class _Piece:
+    output: Json
+    text: int = 0
+    rich: int = 0
+    display_id: str | None = None
+
+
+class _Pieces:
+    def __init__(self) -> None:
+        self.pieces: deque[_Piece] = deque()
+        self._text = self._rich = 0
+
+    @property
+    def full(self) -> bool:
+        return self._text > _TEXT or self._rich > _RICH or len(self.pieces) > _COUNT
+
+    def push(self, piece: _Piece) -> None:
+        self._text += piece.text
+        self._rich += piece.rich
+        last = self.pieces[-1] if self.pieces else None
+        if last and last.text < _CHUNK and _same_stream(last.output, piece.output):
+            last.output["text"] += piece.output["text"]
+            last.text += piece.text
+        else:
+            self.pieces.append(piece)
+
+    def pop(self) -> _Piece:
+        piece = self.pieces.popleft()
+        self._text -= piece.text
+        self._rich -= piece.rich
+        return piece
+
+
+class Outputs:
+    """What one execution showed, as a notebook would keep it.
+
+    Attributes:
+        count: The kernel's number for the execution, once it has begun.
+        updates: The latest content of each display that the code named, here or in another cell.
+    """
+
+    def __init__(self, progress: Callable[[str], None] = lambda text: None) -> None:
+        self.count: int | None = None
+        self.updates: dict[str, Json] = {}
+        self._progress = progress
+        self._streamed = 0
+        self._next_glimpse = 0.0
+        self._clear()
+
+    def add(self, kind: str, content: Json) -> None:
+        """Take one message from the kernel's broadcast channel."""
+        display_id = (content.get("transient") or {}).get("display_id")
+        if kind == "execute_input":
+            self.count = content.get("execution_count")
+        elif kind == "clear_output":
+            self._clear_next = True
+            if not content.get("wait"):
+                self._clear()
+        elif kind == "stream":
+            text = content["text"]
+            self._report(text)
+            for start in range(0, len(text), _CHUNK):
+                chunk = text[start : start + _CHUNK]
+                self._keep(_Piece(_stream(content["name"], chunk), text=len(chunk)))
+        elif kind == "error":
+            error = {key: content[key] for key in ("ename", "evalue")}
+            frames = content["traceback"]
+            error["traceback"] = [frame for frame in frames if OUR_FILE not in frame[:40]]
+            self._keep(_Piece({**error, "output_type": kind}, rich=_size(error)))
+        elif kind in ("display_data", "execute_result", "update_display_data"):
+            shown = {"data": content["data"], "metadata": content.get("metadata") or {}}
+            if display_id and (display_id in self.updates or len(self.updates) < _DISPLAY_IDS):
+                self.updates[display_id] = shown
+                self.refresh({display_id: shown})
+            if kind == "execute_result":
+                shown = {**shown, "execution_count": content.get("execution_count")}
+            if kind != "update_display_data":
+                self._keep(_Piece({**shown, "output_type": kind}, 0, _size(shown), display_id))
+
+    @property
+    def updatable(self) -> bool:
+        """Whether later code could still change one of these outputs."""
+        return any(piece.display_id for piece in self._pieces())
+
+    def refresh(self, updates: dict[str, Json]) -> bool:
+        """Give named displays their new content. Return whether any of them is here."""
+        found = [piece for piece in self._pieces() if piece.display_id in updates]
+        for piece in found:
+            piece.output.update(updates[piece.display_id or ""])
+        return bool(found)
+
+    def as_list(self) -> list[Json]:
+        """Return the outputs in nbformat's form, with neighbouring prints joined."""
+        outputs = [piece.output for piece in self._head.pieces]
+        if self._lost_text or self._lost_outputs:
+            lost = [f"{self._lost_text:,} characters"] if self._lost_text else []
+            lost += [f"{self._lost_outputs:,} outputs"] if self._lost_outputs else []
+            outputs.append(_stream("stderr", f"\n[{' and '.join(lost)} were dropped here]\n"))
+        outputs += [piece.output for piece in self._tail.pieces]
+        joined: list[Json] = []
+        for output in outputs:
+            if joined and _same_stream(joined[-1], output):
+                joined[-1]["text"] += output["text"]
+            else:
+                joined.append(dict(output))
+        return joined
+
+    def _pieces(self) -> list[_Piece]:
+        return [*self._head.pieces, *self._tail.pieces]
+
+    def _clear(self) -> None:
+        self._head, self._tail = _Pieces(), _Pieces()
+        self._lost_text = self._lost_outputs = 0
+        self._clear_next = False
+
+    def _keep(self, piece: _Piece) -> None:
+        if self._clear_next:
+            self._clear()
+        if not self._head.full:
+            self._head.push(piece)
+            return
+        self._tail.push(piece)
+        while self._tail.full and len(self._tail.pieces) > 1:
+            lost = self._tail.pop()
+            self._lost_text += lost.text
+            self._lost_outputs += not lost.text
+            self.updates.pop(lost.display_id or "", None)
+
+    def _report(self, text: str) -> None:
+        """Pass text on to watchers, whose queues would otherwise grow with a flood."""
+        self._streamed += len(text)
+        if self._streamed <= _TEXT:
+            self._progress(plain_text(text, redraw=False))
+        elif monotonic() >= self._next_glimpse:
+            self._next_glimpse = monotonic() + _GLIMPSE_SECONDS
+            self._progress("\n[...]\n" + plain_text(text[-_GLIMPSE:], redraw=False))
+
+
+def _stream(name: str, text: str) -> Json:
+    return {"name": name, "output_type": "stream", "text": text}
+
+
+def _same_stream(first: Json, second: Json) -> bool:
+    return "name" in first and first["name"] == second.get("name")
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value)
+    if isinstance(value, dict):
+        value = value.values()
+    elif not isinstance(value, list):
+        return 8
+    return sum(map(_size, value))

@@ -1,0 +1,224 @@
+"""A notebook file in memory, written back the way that it was found."""
+
+import codecs
+import json
+import re
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from pantheon.core.errors import ToolError
+from pantheon.core.messages import Json
+from pantheon.core.text import shorten, well_formed
+from pantheon.toolsets.documents.encoding import decode_text
+from pantheon.toolsets.kernel.launch import DEFAULT_SPEC
+from pantheon.toolsets.kernel.rendering import joined
+
+_INDENT = re.compile(r"\{\r?\n([ \t]*)")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_FIRST_WITH_IDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """How the JSON is spelled. The defaults are Jupyter's; Colab and others differ."""
+
+    indent: str | None = " "
+    newline: str = "\n"
+    ending: str = "\n"
+    ascii_only: bool = False
+    bom: bytes = b""
+
+    @classmethod
+    def of(cls, data: bytes, text: str) -> "Layout":
+        indent = _INDENT.match(text.lstrip())
+        return cls(
+            indent=indent[1] if indent else None,
+            newline="\r\n" if "\r\n" in text else "\n",
+            ending=text[len(text.rstrip()) :],
+            ascii_only=text.isascii() and bool(re.search(r"(?<!\\)\\u(?!00[0-7])", text)),
+            bom=codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b"",
+        )
+
+    def spell(self, content: Json) -> bytes:
+        separators = (",", ":") if self.indent is None else None
+        text = json.dumps(
+            content, indent=self.indent, separators=separators, ensure_ascii=self.ascii_only
+        )
+        text = _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):x}", text)
+        return self.bom + (text.replace("\n", self.newline) + self.ending).encode()
+
+
+class Notebook:
+    """A notebook's JSON as it was stored, so that what is not edited cannot change.
+
+    nbformat's own reader and writer would sort keys, re-split lines and invent cell ids.
+    """
+
+    def __init__(self, path: str, content: Json, layout: Layout, old_format: int = 0) -> None:
+        self.path = path
+        self.cells: list[Json] = content["cells"]
+        self._content, self._layout, self._old_format = content, layout, old_format
+
+    @classmethod
+    def new(cls, path: str, kernelspec: Json) -> "Notebook":
+        metadata = {"kernelspec": kernelspec, "language_info": {"name": kernelspec["language"]}}
+        content = {"cells": [], "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+        return cls(path, content, Layout())
+
+    @classmethod
+    def parse(cls, path: str, data: bytes) -> "Notebook":
+        """Read any version of the format, valid or not, as long as it has cells."""
+        text = decode_text(data)
+        if not text.strip():  # Editors treat an empty file as a new notebook.
+            return cls.new(path, DEFAULT_SPEC)
+        try:
+            content = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            conflict = " It holds a merge conflict." if "\n<<<<<<< " in text else ""
+            raise ToolError(
+                f"{path} is not a notebook: its JSON is broken ({error}).{conflict} "
+                "Repair it as text, or restore it."
+            ) from error
+        version = content.get("nbformat") if isinstance(content, dict) else None
+        if version in (2, 3):
+            return cls(path, _upgraded(path, text, version), Layout(), version)
+        if isinstance(version, int) and version > 4:
+            raise ToolError(f"{path} is in notebook format {version}. Only 2 to 4 can be read.")
+        cells = content.get("cells") if version == 4 else None
+        if not isinstance(cells, list) or not all(isinstance(cell, dict) for cell in cells):
+            raise ToolError(f"{path} is not a notebook: it needs `nbformat` and a list of `cells`.")
+        return cls(path, content, Layout.of(data, text))
+
+    @property
+    def kernelspec(self) -> Json:
+        metadata = self._content.get("metadata")
+        spec = metadata.get("kernelspec") if isinstance(metadata, dict) else None
+        return spec if isinstance(spec, dict) else {}
+
+    def flaw(self) -> str | None:
+        """Return why the notebook cannot be saved as it stands, if it cannot."""
+        from nbformat.validator import iter_validate
+
+        if self._old_format:
+            return (
+                f"it is in the old notebook format {self._old_format}. Upgrade it with "
+                "`jupyter nbconvert --to notebook --inplace`, or save it from Jupyter"
+            )
+        repair = "Repair it as text, or copy its cells to a new notebook"
+        minor = self._content.get("nbformat_minor")
+        if not isinstance(minor, int) or minor < 0:
+            return f"it is not valid: `nbformat_minor` must be a whole number. {repair}"
+        for error in iter_validate(self._content, version=4, version_minor=minor):
+            where = "/".join(map(str, error.absolute_path)) or "the top level"
+            return f"it is not valid at {where}: {shorten(error.message, 200)}. {repair}"
+        ids = [cell["id"] for cell in self.cells if "id" in cell]
+        if len(set(ids)) < len(ids):
+            return (
+                "it is not valid: two cells have the same id. Saving it from Jupyter repairs that"
+            )
+        return None
+
+    def require_valid(self) -> None:
+        if flaw := self.flaw():
+            raise ToolError(f"{self.path} was left unchanged, because {flaw}.")
+
+    def to_bytes(self) -> bytes:
+        """Return the file's content, or raise ToolError rather than write an invalid notebook."""
+        self.require_valid()
+        return self._layout.spell(self._content)
+
+    def index(self, cell: int | str) -> int:
+        """Find a cell by id, or else by its position from 0."""
+        for index, each in enumerate(self.cells):
+            if isinstance(cell, str) and each.get("id") == cell:
+                return index
+        if re.fullmatch(r"[0-9]{1,9}", str(cell)) and int(cell) < len(self.cells):
+            return int(cell)
+        if not self.cells:
+            raise ToolError(f"{self.path} has no cells yet. Add one with add_cell.")
+        raise ToolError(
+            f"{self.path} has no cell {cell!r}. Give an index from 0 to {len(self.cells) - 1}, "
+            "or an id from read_cells."
+        )
+
+    def insert(self, index: int | None, source: str, cell_type: str) -> int:
+        """Add a cell before `index`, or at the end. Return where it is."""
+        index = len(self.cells) if index is None else index
+        _check_position(index, len(self.cells))
+        cell: Json = {"metadata": {}}
+        minor = self._content.get("nbformat_minor")
+        if isinstance(minor, int) and minor >= _FIRST_WITH_IDS:
+            cell["id"] = f"c{uuid.uuid4().hex[:7]}"  # The letter keeps it from reading as an index.
+        self.cells.insert(index, dict(sorted(_rewritten(cell, source, cell_type).items())))
+        return index
+
+    def update(self, index: int, source: str, cell_type: str | None) -> None:
+        """Replace a cell's source or type. Outputs that no longer belong to it go."""
+        cell = self.cells[index]
+        cell_type = cell_type or cell.get("cell_type", "code")
+        if (source, cell_type) != (source_of(cell), cell.get("cell_type")):
+            self.cells[index] = _rewritten(cell, source, cell_type)
+
+    def move(self, index: int, to: int) -> None:
+        _check_position(to, len(self.cells) - 1)
+        self.cells.insert(to, self.cells.pop(index))
+
+    def set_outputs(self, index: int, outputs: list[Json], count: int | None) -> None:
+        self.cells[index].update(execution_count=count, outputs=[*map(_as_stored, outputs)])
+
+
+def source_of(cell: Json) -> str:
+    return joined(cell.get("source"))
+
+
+def _check_position(index: int, last: int) -> None:
+    if not 0 <= index <= last:
+        raise ToolError(f"There is no position {index}. Give one from 0 to {last}.")
+
+
+def _rewritten(cell: Json, source: str, cell_type: str) -> Json:
+    cell = {**cell, "cell_type": cell_type, "source": _lines(well_formed(source))}
+    if cell_type == "code":
+        cell.update(execution_count=None, outputs=[])
+    unfit = ("attachments",) if cell_type == "code" else ("execution_count", "outputs")
+    return {key: value for key, value in cell.items() if key not in unfit}
+
+
+def _lines(text: str) -> list[str]:
+    return text.splitlines(keepends=True)
+
+
+def _as_stored(output: Json) -> Json:
+    """Split text into lines, as Jupyter does to keep diffs readable."""
+    stored = dict(sorted(output.items()))
+    if "text" in stored:
+        stored["text"] = _lines(stored["text"])
+    if "data" in stored:
+        stored["data"] = {
+            kind: _stored_data(kind, stored["data"][kind]) for kind in sorted(stored["data"])
+        }
+    return stored
+
+
+def _stored_data(kind: str, value: Any) -> Any:
+    if re.fullmatch(r"application/(.*\+)?json", kind):
+        return value
+    # Only JSON types may hold objects, but a kernel sends whatever the code gave it.
+    text = joined(value) if isinstance(value, str | list) else json.dumps(value)
+    return _lines(text) if kind.startswith("text/") or kind == "image/svg+xml" else text
+
+
+def _upgraded(path: str, text: str, version: int) -> Json:
+    import nbformat
+
+    try:
+        content: Json = nbformat.convert(nbformat.reader.reads(text), 4)
+    except (nbformat.ValidationError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ToolError(
+            f"{path} is a damaged notebook of the old format {version} "
+            f"({shorten(str(error), 200)}). Repair it as text, or restore it."
+        ) from error
+    for cell in content["cells"]:
+        cell.pop("id", None)  # The upgrade makes up new ones at each reading.
+    return content

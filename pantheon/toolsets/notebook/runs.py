@@ -1,0 +1,165 @@
+"""Running a notebook's cells, and saving what they show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+
+from pantheon.core.errors import ToolError
+from pantheon.core.loops import uninterrupted
+from pantheon.core.messages import Json
+from pantheon.toolset import Context, ToolOutput
+from pantheon.toolsets.kernel.lifecycle import Kernel, Verdict
+from pantheon.toolsets.kernel.outputs import Outputs
+from pantheon.toolsets.kernel.rendering import Rendering
+from pantheon.toolsets.notebook.document import Notebook, source_of
+from pantheon.toolsets.notebook.listing import brief, label
+from pantheon.toolsets.notebook.shelf import Location, Shelf
+
+_SAVE_SECONDS = 2
+
+
+@dataclass(slots=True, eq=False)
+class Executed:
+    """A cell as it was when it ran."""
+
+    index: int
+    cell: Json
+    outputs: Outputs
+
+    def find_in(self, notebook: Notebook) -> int | None:
+        """Return where the cell is now, or None if it was changed or deleted meanwhile."""
+        wanted = (self.cell.get("id"), "code", source_of(self.cell))
+        found = [
+            index
+            for index, cell in enumerate(notebook.cells)
+            if wanted == (cell.get("id"), cell.get("cell_type"), source_of(cell))
+        ]
+        return self.index if self.index in found else found[0] if len(found) == 1 else None
+
+
+@dataclass(slots=True)
+class Bench:
+    """A notebook's kernel, and the cells whose displays that kernel may still update."""
+
+    kernel: Kernel
+    updatable: dict[int, Executed] = field(default_factory=dict)
+
+    async def stop(self, unasked: str = "") -> None:
+        await self.kernel.stop(unasked)
+        self.updatable.clear()
+
+
+def runnable(notebook: Notebook) -> list[int]:
+    """Return the cells that a run of the whole notebook executes."""
+    return [
+        index
+        for index, cell in enumerate(notebook.cells)
+        if cell.get("cell_type") == "code"
+        and source_of(cell).strip()
+        and not _tagged(cell, "skip-execution")
+    ]
+
+
+class NotebookRun:
+    """One call's worth of executions. What ran is saved even if the call is cancelled."""
+
+    def __init__(
+        self, shelf: Shelf, where: Location, notebook: Notebook, bench: Bench, ctx: Context
+    ) -> None:
+        self._shelf, self._where, self._notebook = shelf, where, notebook
+        self._bench, self._ctx = bench, ctx
+        self._rendering = Rendering()
+        self._unsaved: list[Executed] = []
+        self._problems: list[str] = []
+
+    async def one(self, index: int, timeout: float) -> ToolOutput:
+        try:
+            shown, verdict = await self._execute(index, timeout)
+        finally:
+            await uninterrupted(self._save())
+        if verdict.ok and not shown:
+            shown = "The cell ran, and showed nothing."
+        return self._result([shown, verdict.note], verdict.ok)
+
+    async def all(self, indexes: Sequence[int], timeout: float, stop_on_error: bool) -> ToolOutput:
+        parts, failed, ran, saved_at = [], [], 0, monotonic()
+        try:
+            for index in indexes:
+                heading = f"[{label(self._notebook, index)}]"
+                self._ctx.progress(f"{heading}\n")
+                shown, verdict = await self._execute(index, timeout)
+                ran += 1
+                if shown or verdict.note:
+                    parts.append(
+                        "\n".join(filter(None, [heading, brief(shown, index), verdict.note]))
+                    )
+                expected = verdict.raised and _tagged(
+                    self._notebook.cells[index], "raises-exception"
+                )
+                if not verdict.ok and not expected:
+                    failed.append(index)
+                    if stop_on_error or verdict.state_lost:
+                        break
+                if monotonic() - saved_at > _SAVE_SECONDS:
+                    await self._save()
+                    saved_at = monotonic()
+        finally:
+            await uninterrupted(self._save())
+        summary = f"Ran {ran} of {len(indexes)} code cells."
+        if failed:
+            summary += f" Failed: cell {', '.join(map(str, failed))}."
+        return self._result([summary, *parts], not failed)
+
+    async def _execute(self, index: int, timeout: float) -> tuple[str, Verdict]:
+        cell, bench = self._notebook.cells[index], self._bench
+        done = Executed(index, cell, Outputs(self._ctx.progress))
+        try:
+            verdict = await bench.kernel.execute(source_of(cell), done.outputs, timeout)
+        finally:
+            if done.outputs.count is not None:  # Otherwise it never began, and keeps what it had.
+                self._record(done)
+        return self._rendering.text(done.outputs.as_list()), verdict
+
+    def _record(self, done: Executed) -> None:
+        earlier = self._bench.updatable
+        for index, each in list(earlier.items()):
+            if index == done.index or each.cell.get("id", each) == done.cell.get("id"):
+                del earlier[index]
+            elif each.outputs.refresh(done.outputs.updates) and each not in self._unsaved:
+                self._unsaved.append(each)
+        self._unsaved.append(done)
+        if done.outputs.updatable:
+            earlier[done.index] = done
+
+    async def _save(self) -> None:
+        def store(notebook: Notebook) -> list[int]:
+            missing = []
+            for done in self._unsaved:
+                if (index := done.find_in(notebook)) is None:
+                    missing.append(done.index)
+                else:
+                    notebook.set_outputs(index, done.outputs.as_list(), done.outputs.count)
+            return missing
+
+        if not self._unsaved:
+            return
+        try:
+            missing = await self._shelf.change(self._where, store, self._ctx.session_id)
+        except ToolError as error:
+            self._problems.append(f"The outputs were not saved: {error}")
+            return
+        self._unsaved.clear()
+        self._problems += [
+            f"Someone else changed cell {index} meanwhile, so its outputs were not saved."
+            for index in missing
+        ]
+
+    def _result(self, parts: list[str], ok: bool) -> ToolOutput:
+        text = "\n".join(filter(None, [*parts, *dict.fromkeys(self._problems)]))
+        if not ok or self._unsaved:
+            raise ToolError(text, images=self._rendering.images)
+        return ToolOutput(text, images=self._rendering.images)
+
+
+def _tagged(cell: Json, tag: str) -> bool:
+    return tag in cell["metadata"].get("tags", ())

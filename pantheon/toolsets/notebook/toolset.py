@@ -1,0 +1,311 @@
+"""The notebook toolset."""
+
+import asyncio
+import os
+import posixpath
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from pantheon.core.errors import UsageError
+from pantheon.core.loops import on_background_loop
+from pantheon.core.threads import in_thread
+from pantheon.hosts.protocol import Host
+from pantheon.hosts.workplace import workplace
+from pantheon.toolset import Context, ToolError, ToolOutput, ToolSet, tool
+from pantheon.toolsets.files.diffs import unified_diff
+from pantheon.toolsets.kernel.clock import checked_timeout
+from pantheon.toolsets.kernel.launch import (
+    KernelChoice,
+    checked_choice,
+    choice_for_notebook,
+    find_launch,
+)
+from pantheon.toolsets.kernel.lifecycle import Kernel
+from pantheon.toolsets.notebook import edits
+from pantheon.toolsets.notebook.document import Notebook
+from pantheon.toolsets.notebook.listing import as_script, page
+from pantheon.toolsets.notebook.runs import Bench, NotebookRun, runnable
+from pantheon.toolsets.notebook.shelf import Location, Shelf
+from pantheon.toolsets.python import PythonInterpreterToolSet
+
+CellType = Literal["code", "markdown", "raw"]
+Seconds = Annotated[float, Field(gt=0)]
+Edit = Callable[..., str]
+
+
+def _previewing(edit: Edit) -> Callable[..., Awaitable[str]]:
+    async def preview(
+        self: "IntegratedNotebookToolSet", path: str, ctx: Context, **args: Any
+    ) -> str:
+        where = await self._shelf.locate(path)
+        return self._apply(edit, where, await self._shelf.open(where), ctx, args).diff or ""
+
+    return preview
+
+
+class IntegratedNotebookToolSet(ToolSet):
+    """Creates, reads, edits and runs notebooks. Each runs in its own kernel, in its own folder.
+
+    Args:
+        name: The toolset's name.
+        workdir: The folder that notebooks must be in.
+        host: Where the files are. Running cells needs `LocalHost` or `SandboxHost`.
+        kernel: A `PythonInterpreterToolSet` whose kernel all notebooks share, or a kernel's name
+            or a Python's path to use instead of the one that a notebook asks for.
+        timeout: Seconds that a cell may run when the call gives no limit.
+        max_kernels: How many kernels may idle. Past it, the one unused for longest is stopped.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        workdir: str | os.PathLike[str] = ".",
+        host: Host | None = None,
+        *,
+        kernel: KernelChoice | PythonInterpreterToolSet = None,
+        timeout: float = 600,
+        max_kernels: int = 8,
+    ) -> None:
+        super().__init__(name)
+        self._place = workplace(workdir, host)
+        self._shelf = Shelf(self._place)
+        self._timeout, self._max_kernels = checked_timeout(timeout), max_kernels
+        self._benches: dict[str, Bench] = {}
+        self._python: PythonInterpreterToolSet | None = None
+        if isinstance(kernel, PythonInterpreterToolSet):
+            if host is not None and kernel._kernel.place.host is not host:
+                raise UsageError("Toolsets that share a kernel must be given the same `host`.")
+            self._python, kernel = kernel, kernel._kernel.choice
+        self._choice = checked_choice(kernel)
+
+    async def _preview_creation(self, path: str, **_: object) -> str:
+        await self._shelf.require_absent(await self._shelf.locate(path))
+        return f"Create the empty notebook {path}."
+
+    async def _preview_code(self, path: str, cell: int | str | None = None, **_: object) -> str:
+        notebook = await self._open_valid(await self._shelf.locate(path))
+        indexes = runnable(notebook) if cell is None else [notebook.index(cell)]
+        return as_script(notebook.cells[index] for index in indexes)
+
+    @tool(effect="write", preview=_preview_creation)
+    async def create_notebook(self, path: str, *, ctx: Context) -> str:
+        """Create an empty Jupyter notebook. It never overwrites a file.
+
+        Args:
+            path: The new file, ending in .ipynb.
+        """
+        where = await self._shelf.locate(path)
+        launch = await in_thread(find_launch, self._choice)
+        await self._shelf.create(where, Notebook.new(path, launch.spec), ctx.session_id)
+        return f"Created {path}, with no cells."
+
+    @tool(effect="read")
+    async def read_cells(
+        self,
+        path: str,
+        start: Annotated[int, Field(ge=0)] = 0,
+        count: Annotated[int, Field(ge=1)] | None = None,
+        *,
+        ctx: Context,
+    ) -> ToolOutput:
+        """Read a notebook's cells, with their indexes, ids and saved outputs.
+
+        Args:
+            path: The notebook.
+            start: The index of the first cell to read.
+            count: How many to read. With 1, the cell's whole output and its images are shown.
+        """
+        where = await self._shelf.locate(path)
+        notebook = await self._shelf.open(where)
+        self._shelf.saw(where, notebook, ctx.session_id)
+        return await in_thread(page, notebook, start, count, ctx.max_chars)
+
+    @tool(effect="write", preview=_previewing(edits.add))
+    async def add_cell(
+        self,
+        path: str,
+        source: str,
+        cell_type: CellType = "code",
+        position: int | None = None,
+        *,
+        ctx: Context,
+    ) -> ToolOutput:
+        """Add a cell to a notebook. It does not run the cell.
+
+        Args:
+            path: The notebook.
+            source: The cell's code or text.
+            cell_type: The kind of cell.
+            position: The index that the new cell gets. Omit it to add at the end.
+        """
+        args = {"source": source, "cell_type": cell_type, "position": position}
+        return await self._edit(edits.add, path, ctx, **args)
+
+    @tool(effect="write", preview=_previewing(edits.update))
+    async def update_cell(
+        self,
+        path: str,
+        cell: int | str,
+        source: str,
+        cell_type: CellType | None = None,
+        *,
+        ctx: Context,
+    ) -> ToolOutput:
+        """Replace a cell's whole source, and clear its outputs. It does not run the cell.
+
+        Args:
+            path: The notebook.
+            cell: The cell's id, or its index from 0.
+            source: The new code or text.
+            cell_type: Give this to turn it into another kind of cell.
+        """
+        args = {"cell": cell, "source": source, "cell_type": cell_type}
+        return await self._edit(edits.update, path, ctx, **args)
+
+    @tool(effect="write", preview=_previewing(edits.move))
+    async def move_cell(
+        self, path: str, cell: int | str, position: int, *, ctx: Context
+    ) -> ToolOutput:
+        """Move a cell, with its outputs, to another place in the notebook.
+
+        Args:
+            path: The notebook.
+            cell: The cell's id, or its index from 0.
+            position: The index that it has afterwards.
+        """
+        return await self._edit(edits.move, path, ctx, cell=cell, position=position)
+
+    @tool(effect="write", preview=_previewing(edits.delete))
+    async def delete_cell(self, path: str, cell: int | str, *, ctx: Context) -> ToolOutput:
+        """Delete a cell from a notebook.
+
+        Args:
+            path: The notebook.
+            cell: The cell's id, or its index from 0.
+        """
+        return await self._edit(edits.delete, path, ctx, cell=cell)
+
+    @tool(effect="execute", preview=_preview_code)
+    @on_background_loop
+    async def execute_cell(
+        self, path: str, cell: int | str, timeout: Seconds | None = None, *, ctx: Context
+    ) -> ToolOutput:
+        """Run one code cell, save its outputs in the notebook, and return them.
+
+        Variables last from one cell to the next.
+
+        Args:
+            path: The notebook.
+            cell: The cell's id, or its index from 0.
+            timeout: Seconds after which it is interrupted. Give this only for slow code.
+        """
+        where = await self._shelf.locate(path)
+        notebook = await self._open_valid(where)
+        index = self._shelf.pick(where, notebook, cell, ctx.session_id)
+        if (kind := notebook.cells[index]["cell_type"]) != "code":
+            raise ToolError(f"Cell {index} is a {kind} cell. Only code cells run.")
+        run = NotebookRun(self._shelf, where, notebook, await self._bench(where, notebook), ctx)
+        return await run.one(index, timeout or self._timeout)
+
+    @tool(effect="execute", preview=_preview_code)
+    @on_background_loop
+    async def run_notebook(
+        self,
+        path: str,
+        restart: bool = False,
+        stop_on_error: bool = True,
+        timeout: Seconds | None = None,
+        *,
+        ctx: Context,
+    ) -> ToolOutput:
+        """Run every code cell of a notebook in order, save the outputs, and return them.
+
+        Args:
+            path: The notebook.
+            restart: Drop all variables first, to check that the notebook runs from scratch.
+            stop_on_error: Stop at the first cell that fails.
+            timeout: Seconds after which a cell is interrupted. Give this only for slow code.
+        """
+        where = await self._shelf.locate(path)
+        notebook = await self._open_valid(where)
+        bench = await self._bench(where, notebook)
+        if restart:
+            await bench.stop()
+        run = NotebookRun(self._shelf, where, notebook, bench, ctx)
+        return await run.all(runnable(notebook), timeout or self._timeout, stop_on_error)
+
+    @tool(effect="execute")
+    @on_background_loop
+    async def manage_kernel(
+        self, path: str, action: Literal["status", "interrupt", "restart", "shutdown"] = "status"
+    ) -> str:
+        """Check or control the kernel that runs a notebook's cells.
+
+        Args:
+            path: The notebook.
+            action: `interrupt` stops the running cell and keeps the variables. `restart` and
+                `shutdown` drop them; the next cell to run starts a new kernel.
+        """
+        where = await self._shelf.locate(path)
+        bench = self._benches.get(where.real) or self._new_bench(
+            where, await self._shelf.open(where)
+        )
+        state = bench.kernel.state
+        if action in ("restart", "shutdown"):
+            await bench.stop()
+            return f"Every variable of {path} is gone. The next cell runs in a new kernel."
+        if action == "interrupt" and state == "busy":
+            await bench.kernel.interrupt()
+            return f"Interrupted the kernel of {path}."
+        return f"The kernel of {path} is {state}."
+
+    @on_background_loop
+    async def cleanup(self) -> None:
+        benches, self._benches = self._benches, {}
+        if self._python is None:
+            await asyncio.gather(*(bench.stop() for bench in benches.values()))
+        await self._place.close()
+
+    def _owners(self) -> Sequence[ToolSet]:
+        return (self,) if self._python is None else (self, self._python)
+
+    async def _end_conversation(self, session_id: str) -> bool:
+        self._shelf.forget(session_id)
+        return False
+
+    async def _edit(self, edit: Edit, path: str, ctx: Context, **args: Any) -> ToolOutput:
+        where = await self._shelf.locate(path)
+        return await self._shelf.change(
+            where, lambda notebook: self._apply(edit, where, notebook, ctx, args), ctx.session_id
+        )
+
+    def _apply(
+        self, edit: Edit, where: Location, notebook: Notebook, ctx: Context, args: dict[str, Any]
+    ) -> ToolOutput:
+        if "cell" in args:
+            args = {**args, "cell": self._shelf.pick(where, notebook, args["cell"], ctx.session_id)}
+        before = as_script(notebook.cells)
+        said = edit(notebook, **args)
+        return ToolOutput(said, diff=unified_diff(where.path, before, as_script(notebook.cells)))
+
+    async def _open_valid(self, where: Location) -> Notebook:
+        notebook = await self._shelf.open(where)
+        await in_thread(notebook.require_valid)
+        return notebook
+
+    async def _bench(self, where: Location, notebook: Notebook) -> Bench:
+        bench = self._benches.pop(where.real, None) or self._new_bench(where, notebook)
+        idle = [each for each in self._benches.values() if each.kernel.state == "idle"]
+        self._benches[where.real] = bench
+        if self._python is None and len(idle) >= self._max_kernels and idle:
+            await idle[0].stop("The kernel had been stopped to make room for other notebooks'")
+        return bench
+
+    def _new_bench(self, where: Location, notebook: Notebook) -> Bench:
+        if self._python is not None:
+            return Bench(self._python._kernel)
+        place = replace(self._place, folder=posixpath.dirname(where.real))
+        return Bench(Kernel(place, self._choice or choice_for_notebook(notebook.kernelspec)))
