@@ -175,11 +175,11 @@ def _unsigned(head: bytes, window: bytes, hint: str | None) -> Encoding:
     if sound > strays or (window and not strays):
         return Encoding()
     declared = _DECLARED.match(head[:1024])
-    named = _code_page(hint) or (declared and _code_page(declared[1].decode()))
+    named = code_page(hint) or (declared and code_page(declared[1].decode()))
     return Encoding(named or (guess_code_page(window) if window else "utf-8"))
 
 
-def _code_page(name: str | None) -> str | None:
+def code_page(name: str | None) -> str | None:
     """Return the codec for `name`, if it is an extension of ASCII other than UTF-8."""
     try:
         codec = codecs.lookup(name or "").name

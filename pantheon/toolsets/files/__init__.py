@@ -1,0 +1,5 @@
+"""Reading, searching and changing files, on any host."""
+
+from pantheon.toolsets.files.toolset import FileManagerToolSet
+
+__all__ = ["FileManagerToolSet"]

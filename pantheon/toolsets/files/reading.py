@@ -1,0 +1,106 @@
+"""What `read_file` and `list_files` show."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing
+
+from pantheon.core.errors import ToolError
+from pantheon.core.threads import in_thread
+from pantheon.hosts.protocol import FileInfo
+from pantheon.toolset import ToolOutput
+from pantheon.toolsets.documents.formats import NotTextError
+from pantheon.toolsets.documents.images import fit_image
+from pantheon.toolsets.documents.parsing import size_text
+from pantheon.toolsets.documents.streaming import Document, open_document
+from pantheon.toolsets.files.paging import Page
+from pantheon.toolsets.files.workspace import Location, printable
+
+SMALL_FILE = 8 << 20
+"""Up to this size a file is read to its end, to count its lines and note its content."""
+
+Source = Callable[[], AsyncGenerator[bytes, None]]
+
+
+async def read_page(
+    source: Source, name: str, size: int, page: Page, *, raw: bool, hint: str | None
+) -> ToolOutput:
+    """Fill `page` from a file of any kind. A negative offset counts from the end."""
+    try:
+        if page.offset < 0:
+            counter = Page(offset=1, limit=0, room=page.room)
+            async with aclosing(source()) as chunks:
+                await _fill(counter, await _opened(chunks, name, raw), hint, to_end=True)
+            page.offset = max(counter.total + page.offset + 1, 1)
+        async with aclosing(source()) as chunks:
+            document = await _opened(chunks, name, raw)
+            if document.kind == "image":
+                return await _picture(document, name)
+            is_cheap = document.kind in ("text", "notebook") and not document.gzipped
+            counted = await _fill(page, document, hint, to_end=is_cheap and size <= SMALL_FILE)
+    except NotTextError as error:
+        return ToolOutput(f"{name} ({size_text(size)}) is {error.description}, not text.")
+    forms = ", ".join(filter(None, ["unpacked from gzip" * document.gzipped, document.form]))
+    label = f"{name} ({forms})" if forms else name
+    if not page.total:
+        return ToolOutput(f"{label} is empty.", value="")
+    if not page.lines:
+        raise ToolError(
+            f"{name} has only {page.total} line(s), so offset {page.offset} is too far."
+        )
+    last = page.offset + len(page.lines) - 1
+    extent = f"of {page.total}" if counted else f"of a {size_text(size)} file"
+    parts = [f"Content of {label}, lines {page.offset}-{last} {extent}:", page.numbered()]
+    if page.cut_at:
+        parts.append(
+            f"[Line {last} goes on. For its next part use offset={last}, column={page.cut_at}; "
+            f"to skip it, offset={last + 1}.]"
+        )
+    elif page.more:
+        parts.append(f"[There is more. Call read_file with offset={last + 1} to go on.]")
+    return ToolOutput("\n".join(parts), value="\n".join(page.lines))
+
+
+async def _opened(chunks: AsyncIterator[bytes], name: str, raw: bool) -> Document:
+    return await open_document(chunks, "" if raw else name)
+
+
+async def _fill(page: Page, document: Document, hint: str | None, to_end: bool) -> bool:
+    """Return whether all of the text was seen."""
+    async with aclosing(document.text(hint)) as pieces:
+        async for piece in pieces:
+            page.feed(piece)
+            if page.more and not to_end:
+                return False
+    page.finish()
+    return True
+
+
+async def _picture(document: Document, name: str) -> ToolOutput:
+    fitted = await in_thread(fit_image, await document.data())
+    text = "{} is a picture of {}x{} pixels".format(name, *fitted.original_size)
+    if fitted.size != fitted.original_size:
+        text += ", shown at {}x{}".format(*fitted.size)
+    return ToolOutput(f"{text}.", value=fitted.image, images=[fitted.image])
+
+
+def listing(folder: Location, entries: list[FileInfo], offset: int, room: int) -> ToolOutput:
+    """Show a folder's entries from number `offset` on, with paths that the other tools take."""
+    if not entries:
+        return ToolOutput(f"The folder '{folder.name}' is empty.", value=[])
+    if offset > len(entries):
+        raise ToolError(f"'{folder.name}' has only {len(entries)} entries.")
+    prefix = "" if folder.name == "." else folder.name.rstrip("/") + "/"
+    paths = [prefix + printable(info.name) + "/" * (info.kind == "folder") for info in entries]
+    lines = [f"Files in '{folder.name}' ({len(entries)}):"]
+    for number in range(offset, len(entries) + 1):
+        info = entries[number - 1]
+        size = {"file": size_text(info.size), "folder": "", "other": "not a regular file"}[
+            info.kind
+        ]
+        notes = ", ".join(filter(None, ["link" * info.is_link, size]))
+        line = f"{paths[number - 1]} ({notes})" if notes else paths[number - 1]
+        room -= len(line) + 1
+        if room < 0 and number > offset:
+            lines.append(f"[There are more. Call list_files with offset={number} to go on.]")
+            break
+        lines.append(line)
+    return ToolOutput("\n".join(lines), value=paths)

@@ -1,0 +1,105 @@
+"""Finding the files under a folder, less those that .gitignore files leave out."""
+
+import contextlib
+import posixpath
+import re
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
+
+from pantheon.hosts.protocol import FileInfo, Host, HostError
+from pantheon.toolsets.files.globs import Glob
+
+_MAX_IGNORE_BYTES = 1 << 20
+
+
+class _Rule(NamedTuple):
+    glob: Glob
+    ignores: bool
+    folders_only: bool
+    depth: int
+
+
+class Tree:
+    """One look at the folder `start`. The .gitignore files from `root` downwards count."""
+
+    def __init__(self, host: Host, root: str, start: str, include_ignored: bool = False) -> None:
+        self.host, self.start, self.include_ignored = host, start, include_ignored
+        self._root = root if is_within(start, root) else start
+        self._rules: dict[str, list[_Rule]] = {}
+        self.unreadable: list[str] = []
+
+    @property
+    def has_outer_rules(self) -> bool:
+        """Whether a .gitignore above `start` might count."""
+        return self.start != self._root and not self.include_ignored
+
+    async def files(self) -> AsyncGenerator[tuple[str, FileInfo], None]:
+        """Yield each regular file's full path, in order of names. Links are not followed."""
+        stack = (await self._children(self.start))[::-1]
+        while stack:
+            path, info = stack.pop()
+            if info.kind == "file":
+                yield path, info
+                continue
+            try:
+                stack += reversed(await self._children(path))
+            except HostError:
+                self.unreadable.append(path)
+
+    async def ignores(self, path: str) -> bool:
+        """Say whether a file under `start` is left out, or lies in a folder that is."""
+        is_folder = False
+        while path != self.start:
+            if _ignored(await self._rules_in(posixpath.dirname(path)), path, is_folder):
+                return True
+            path, is_folder = posixpath.dirname(path), True
+        return False
+
+    async def _children(self, folder: str) -> list[tuple[str, FileInfo]]:
+        entries = await self.host.entries(folder)
+        rules = await self._rules_in(folder, any(info.name == ".gitignore" for info in entries))
+        children = [(posixpath.join(folder, info.name), info) for info in entries]
+        return [
+            (path, info)
+            for path, info in children
+            if info.kind != "other" and not info.is_link and info.name != ".git"
+            if not _ignored(rules, path, info.kind == "folder")
+        ]
+
+    async def _rules_in(self, folder: str, may_have_own: bool = True) -> list[_Rule]:
+        if self.include_ignored:
+            return []
+        if folder not in self._rules:
+            outer = [] if folder == self._root else await self._rules_in(posixpath.dirname(folder))
+            own = await self._read_rules(folder) if may_have_own else []
+            self._rules[folder] = own[::-1] + outer if own else outer
+        return self._rules[folder]
+
+    async def _read_rules(self, folder: str) -> list[_Rule]:
+        data = b""
+        with contextlib.suppress(HostError):
+            chunks = self.host.read(posixpath.join(folder, ".gitignore"))
+            async with contextlib.aclosing(chunks):
+                async for chunk in chunks:
+                    data += chunk
+                    if len(data) > _MAX_IGNORE_BYTES:
+                        break
+        rules = []
+        for line in data.decode("utf-8", "surrogateescape").split("\n"):
+            line = re.sub(r"(?<!\\)[ \t\r]+$", "", line[:1000])
+            if (pattern := line.removeprefix("!").removesuffix("/")) and line[0] != "#":
+                depth = folder.rstrip("/").count("/") + 1
+                rules.append(_Rule(Glob(pattern), line[0] != "!", line[-1] == "/", depth))
+        return rules
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _ignored(rules: list[_Rule], path: str, is_folder: bool) -> bool:
+    parts = path.split("/")
+    for rule in rules:
+        if (is_folder or not rule.folders_only) and rule.glob.matches(parts[rule.depth :]):
+            return rule.ignores
+    return False
