@@ -1,0 +1,22 @@
+"""A conversation's log: where it is stored, and the traces that are made from it."""
+
+from typing import TYPE_CHECKING
+
+from pantheon.core.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from pantheon.session.store import SessionInfo, Store
+    from pantheon.session.stores import open_store
+    from pantheon.session.trace import Trace
+
+__all__ = ["SessionInfo", "Store", "Trace", "open_store"]
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "SessionInfo": ".store",
+        "Store": ".store",
+        "Trace": ".trace",
+        "open_store": ".stores",
+    },
+)

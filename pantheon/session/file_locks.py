@@ -1,0 +1,90 @@
+"""Named locks that end with their process: one byte each, all in one empty file."""
+
+import errno
+import os
+import struct
+import sys
+import threading
+from dataclasses import dataclass, field
+from hashlib import blake2b
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
+
+@dataclass(slots=True)
+class _LockFile:
+    descriptor: int
+    taken: set[int] = field(default_factory=set)
+
+
+# The system tells processes apart, not callers, so a process opens each file once and keeps count.
+_files: dict[str, _LockFile] = {}
+_mutex = threading.Lock()
+
+
+def lock_number(name: str) -> int:
+    """Return a 62-bit number for `name`, the same in every process."""
+    return int.from_bytes(blake2b(name.encode(), digest_size=8).digest()) >> 2
+
+
+def try_lock(path: str, name: str) -> bool:
+    """Take the lock called `name` in the file at the real path `path`, if nobody has it."""
+    byte = lock_number(name)
+    with _mutex:
+        if path not in _files:
+            _files[path] = _LockFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+        file = _files[path]
+        try:
+            if byte in file.taken:
+                return False
+            _set(file.descriptor, byte, locked=True)
+            file.taken.add(byte)
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EAGAIN):
+                raise
+            return False
+        finally:
+            _close_if_unused(path)
+        return True
+
+
+def unlock(path: str, name: str) -> None:
+    """Give up a lock that `try_lock` took."""
+    byte = lock_number(name)
+    with _mutex:
+        _set(_files[path].descriptor, byte, locked=False)
+        _files[path].taken.remove(byte)
+        _close_if_unused(path)
+
+
+def _close_if_unused(path: str) -> None:
+    if not _files[path].taken:
+        os.close(_files.pop(path).descriptor)
+
+
+def _set(descriptor: int, byte: int, *, locked: bool) -> None:
+    if sys.platform == "linux":
+        # A classic lock would end as soon as any tool in this process read and closed the file.
+        kind = fcntl.F_WRLCK if locked else fcntl.F_UNLCK
+        request = struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, 1, 0)
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+    elif sys.platform == "win32":
+        os.lseek(descriptor, byte, os.SEEK_SET)
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK if locked else msvcrt.LK_UNLCK, 1)
+    else:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN, 1, byte)
+
+
+def _let_go_in_child() -> None:
+    while _files:
+        os.close(_files.popitem()[1].descriptor)
+    _mutex.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_mutex.acquire, after_in_parent=_mutex.release, after_in_child=_let_go_in_child
+    )

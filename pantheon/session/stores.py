@@ -1,0 +1,34 @@
+"""Choosing a store from what was given as `store=`."""
+
+import os
+import re
+
+from pantheon.core.errors import UsageError
+from pantheon.core.extras import require_extra
+from pantheon.session.store import Store
+
+_METHODS = [name for name in vars(Store) if not name.startswith("_")]
+
+
+def open_store(target: str | os.PathLike[str] | Store) -> Store:
+    """Return the store for a SQLite path or a PostgreSQL URL. Nothing opens until it is used."""
+    if isinstance(target, str) and (url := re.match(r"([\w+]{2,})://", target)):
+        if url[1] not in ("postgres", "postgresql"):
+            raise UsageError(
+                f"store= cannot open a {url[0]} URL. Give a plain path for SQLite, such as "
+                "'chats.db', or a URL that starts with postgresql://."
+            )
+        require_extra("postgres", "psycopg")
+        from pantheon.session.postgres import postgres_store
+
+        return postgres_store(target)
+    if isinstance(target, str | os.PathLike):
+        from pantheon.session.sqlite import sqlite_store
+
+        return sqlite_store(target)
+    if absent := [name for name in _METHODS if not hasattr(target, name)]:
+        raise UsageError(
+            f"store= takes a path, a PostgreSQL URL or a Store. This {type(target).__name__} "
+            f"lacks these methods of a Store: {', '.join(absent)}."
+        )
+    return target

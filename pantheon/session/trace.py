@@ -1,0 +1,152 @@
+"""Writing events as a YAML trace, as they happen."""
+
+import logging
+import os
+import threading
+from dataclasses import dataclass, field
+from typing import TextIO
+
+from pantheon.core import events
+from pantheon.core.events import Event, ToolFinished
+from pantheon.core.messages import Json
+from pantheon.session.trace_sinks import FileSink, StreamSink
+from pantheon.session.trace_views import default_view, full_view
+from pantheon.session.yaml_text import to_yaml
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Slot:
+    """A call of the latest reply. `number` counts from 1, and is unknown after a resume."""
+
+    tool_name: str
+    number: int | None = None
+    result: ToolFinished | None = None
+
+
+@dataclass(slots=True)
+class _OpenRun:
+    """`unwritten` holds the calls whose results are not in the trace yet, in call order."""
+
+    delegated: bool = False
+    unwritten: dict[str, _Slot] = field(default_factory=dict)
+
+
+class Trace:
+    """A YAML trace: one document for each event. `Agent(trace=path)` makes the default one.
+
+    Args:
+        target: A file to append to, or a text stream.
+        full: Also write ids, times, usage, images, diffs, approvals and how each run ended.
+
+    Raises:
+        UsageError: The target cannot be written to.
+    """
+
+    def __init__(self, target: str | os.PathLike[str] | TextIO, *, full: bool = False) -> None:
+        is_path = isinstance(target, str | os.PathLike)
+        self._sink = FileSink(target) if is_path else StreamSink(target)  # type: ignore[arg-type]
+        self._full = full
+        self._lock = threading.RLock()
+        self._first_session: str | None = None
+        self._runs: dict[str, _OpenRun] = {}
+        self._direct_args: dict[tuple[str, str], Json] = {}
+        self._failing = False
+
+    def write(self, event: Event) -> None:
+        """Add an event, from any thread. If the disk or stream fails, that is only logged."""
+        with self._lock:
+            match event:
+                case events.ToolStarted() if event.parent is not None:
+                    self._direct_args[event.session_id, event.call.id] = event.call.args
+                case ToolFinished() if event.parent is not None:
+                    self._write_direct_result(event)
+                case events.RunStarted():
+                    self._end_run(event.session_id)
+                    self._runs[event.session_id] = _OpenRun(delegated=event.parent is not None)
+                    self._emit(event)
+                case events.RunFinished():
+                    self._end_run(event.session_id)
+                    self._emit(event)
+                case _:
+                    self._write_in_run(event, self._runs.get(event.session_id))
+
+    def close(self) -> None:
+        """Write the results that still wait for earlier calls. The trace stays usable."""
+        with self._lock:
+            for run in self._runs.values():
+                self._release(run)
+
+    def _write_in_run(self, event: Event, run: _OpenRun | None) -> None:
+        extra: Json = {}
+        if run is not None:
+            match event:
+                case ToolFinished():
+                    self._hold(event, run)
+                    return
+                case events.ModelResponse():
+                    self._release(run)
+                    calls = enumerate(event.reply.calls, 1)
+                    run.unwritten = {call.id: _Slot(call.tool_name, n) for n, call in calls}
+                case events.ModelRequest():
+                    self._release(run)
+                    extra = {"delegated": True} if run.delegated else {}
+                case events.ToolStarted():
+                    # A resumed run's reply came earlier, so the order of starting stands in.
+                    run.unwritten.setdefault(event.call.id, _Slot(event.call.tool_name))
+                case events.ApprovalDecided() if event.call_id in run.unwritten:
+                    extra = self._place(event.call_id, run)
+        self._emit(event, extra)
+
+    def _hold(self, event: ToolFinished, run: _OpenRun) -> None:
+        result = event.result
+        run.unwritten.setdefault(result.call_id, _Slot(result.tool_name)).result = event
+        while run.unwritten:
+            call_id, slot = next(iter(run.unwritten.items()))
+            if slot.result is None:
+                return
+            self._emit(slot.result)
+            del run.unwritten[call_id]
+
+    def _release(self, run: _OpenRun) -> None:
+        for call_id, slot in list(run.unwritten.items()):
+            if slot.result is not None:
+                self._emit(slot.result, self._place(call_id, run))
+                del run.unwritten[call_id]
+
+    def _end_run(self, session_id: str) -> None:
+        if run := self._runs.pop(session_id, None):
+            self._release(run)
+
+    def _place(self, call_id: str, run: _OpenRun) -> Json:
+        """Say which call is meant, if a reader would take it for an earlier one of that tool."""
+        slot = run.unwritten[call_id]
+        first = next(each for each in run.unwritten.values() if each.tool_name == slot.tool_name)
+        return {} if self._full or first is slot or slot.number is None else {"call": slot.number}
+
+    def _write_direct_result(self, event: ToolFinished) -> None:
+        extra: Json = {"called_by": "tool" if event.parent else "program"}
+        args = self._direct_args.pop((event.session_id, event.result.call_id), None)
+        self._emit(event, extra if args is None else extra | {"args": args})
+
+    def _emit(self, event: Event, extra: Json | None = None) -> None:
+        body = full_view(event) if self._full else default_view(event)
+        if body is None:
+            return
+        try:
+            with self._sink.turn() as begun:
+                if not begun:
+                    self._first_session = event.session_id
+                document: Json = {"agent": event.agent}
+                if self._full or event.session_id != self._first_session:
+                    document["session"] = event.session_id
+                document |= {"event": event.kind, **(extra or {}), **body}
+                text = to_yaml(document, ascii_only=self._sink.ascii_only)
+                self._sink.write("---\n" + text if begun else text)
+        except (OSError, ValueError) as error:
+            if not self._failing:
+                logger.error("The trace in %s is missing events: %s", self._sink, error)
+            self._failing = True
+        else:
+            self._failing = False
