@@ -1,6 +1,27 @@
 """Where files and processes live."""
 
+from typing import TYPE_CHECKING
+
+from pantheon.core.lazy import lazy_names
 from pantheon.hosts.local import LocalHost
 from pantheon.hosts.protocol import FileInfo, Host, HostError, Process
 
-__all__ = ["FileInfo", "Host", "HostError", "LocalHost", "Process"]
+if TYPE_CHECKING:
+    from pantheon.hosts.command import CommandHost
+    from pantheon.hosts.sandbox import SandboxHost
+    from pantheon.hosts.ssh import SSHHost
+else:
+    __getattr__ = lazy_names(
+        __name__, {"CommandHost": ".command", "SSHHost": ".ssh", "SandboxHost": ".sandbox"}
+    )
+
+__all__ = [
+    "CommandHost",
+    "FileInfo",
+    "Host",
+    "HostError",
+    "LocalHost",
+    "Process",
+    "SSHHost",
+    "SandboxHost",
+]

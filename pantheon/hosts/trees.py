@@ -25,6 +25,7 @@ FUNCTIONS = r"""
 pantheon_marked() { grep -qsE '^Max file locks +(unlimited|[0-9]{18}) ' /proc/self/limits; }
 pantheon_tree() {
   if ! pantheon_marked; then
+    [ "$2" -gt 1 ] || return 0
     ps -A -o pid= -o ppid= -o pgid= -o stat= | awk -v leader="$2" '
       $4 !~ /^Z/ { parent[$1] = $2; if ($1 == leader || $3 == leader) found[$1] = 1 }
       END {

@@ -1,0 +1,279 @@
+"""What the hosts share whose files and processes are reached only by running commands."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import posixpath
+import re
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Self
+
+from pantheon.core.loops import on_background_loop, uninterrupted
+from pantheon.hosts import lifetime, scripts, trees
+from pantheon.hosts.capture import last_errors
+from pantheon.hosts.control import ControlShell
+from pantheon.hosts.environment import check_launch
+from pantheon.hosts.protocol import FileInfo, HostError, Process, cannot
+
+_CHUNK = 1 << 20
+_START_SECONDS = 60
+_GREETING = re.compile(rb"pantheon-launch:(\w+)\r*\n")
+
+
+class RemoteHost(ABC):
+    """A Host built on one ability: to start a command on the other side."""
+
+    local = False
+
+    def __init__(self, root: str, env: Mapping[str, str] | None) -> None:
+        self.root = root
+        self._env = dict(env or {})
+        self._control = ControlShell(self._start_control)
+        self._processes: set[RemoteProcess] = set()
+
+    @abstractmethod
+    async def _open(self, argv: Sequence[str], terminal: tuple[int, int] | None) -> Process:
+        """Start a command. Killing the result need only release this side of it."""
+
+    @abstractmethod
+    async def _disconnect(self) -> None:
+        """Release whatever `_open` needed."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def resolve(self, path: str) -> str:
+        return os.fsdecode(await self._on_file("resolve", "host_resolve", path))
+
+    async def stat(self, path: str) -> FileInfo | None:
+        found = scripts.described(await self._on_file("look at", "host_stat", path))
+        name = posixpath.basename(posixpath.normpath(self._full("look at", path)))
+        return replace(found[0], name=name) if found else None
+
+    async def read(self, path: str, start: int = 0) -> AsyncGenerator[bytes, None]:
+        block, skip = divmod(start, _CHUNK)
+        while True:
+            chunk = await self._on_file("read", "host_read", path, str(_CHUNK), str(block))
+            if len(chunk) > skip:
+                yield chunk[skip:]
+            if len(chunk) < _CHUNK:
+                return
+            block, skip = block + 1, 0
+
+    @on_background_loop
+    async def write(
+        self, path: str, content: bytes, *, exclusive: bool = False, mode: int | None = None
+    ) -> None:
+        call = [
+            *("host_write", self._full("write", path), str(len(content))),
+            *("yes" if exclusive else "", "" if mode is None else f"{mode:o}"),
+            f".pantheon-{os.urandom(6).hex()}.tmp",
+        ]
+        script = f"{scripts.FUNCTIONS}\nexec 2>&1\n{shlex.join(call)}"
+        writer, _, said = await self._launch(f"echo pantheon-launch:ok\n{script}", None)
+        try:
+            with contextlib.suppress(HostError):  # It has refused, and says why below.
+                await writer.write(content)
+            await writer.close_input()
+            while chunk := await writer.read():
+                said += chunk
+            if await writer.wait():
+                raise scripts.failure("write", path, said or b"The connection was lost")
+        except asyncio.CancelledError:
+            await writer.close_input()  # Seeing too few bytes, it removes its draft.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(writer.wait(), 2)
+            raise
+        finally:
+            await writer.kill()
+
+    async def entries(self, path: str) -> list[FileInfo]:
+        return scripts.described(await self._on_file("list", "host_entries", path))
+
+    async def move(self, source: str, destination: str) -> None:
+        await self._on_file("move", "host_move", source, self._full("move", destination))
+
+    async def remove(self, path: str) -> None:
+        await self._on_file("remove", "host_remove", path)
+
+    @on_background_loop
+    async def which(self, program: str) -> str | None:
+        if "\0" in program:
+            return None
+        program = self._full("find", program) if "/" in program else program
+        _, found = await self._control.call("host_which", program, self._env.get("PATH", ""))
+        return os.fsdecode(found) or None
+
+    @on_background_loop
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str = ".",
+        env: Mapping[str, str] | None = None,
+        terminal: tuple[int, int] | None = None,
+    ) -> Process:
+        added = {**self._env, **(env or {})}
+        check_launch(argv, cwd, added)
+        family, folder = trees.new_family(), self._full("work in", cwd)
+        script = _launcher(family, folder, added, argv, terminal is not None)
+        try:
+            channel, word, early = await self._launch(script, terminal)
+        except asyncio.CancelledError:  # The program may have started all the same.
+            await uninterrupted(_sweep(self._control, family, "0"))
+            raise
+        if not word.isdigit():
+            await channel.kill()
+            if word == "folder":
+                folder = posixpath.normpath(folder)
+                raise cannot("work in", folder, errno.ENOENT, "There is no such folder")
+            if word == "program":
+                raise cannot("run", argv[0], errno.ENOENT, "There is no such program")
+            raise HostError(f"{self!r} gave no terminal. Set its `terminal_prefix`.", errno.ENOTTY)
+        process = RemoteProcess(
+            channel, early, self._control, family, word, bool(terminal), self._processes.discard
+        )
+        self._processes.add(process)
+        return process
+
+    @on_background_loop
+    async def close(self) -> None:
+        try:
+            await asyncio.gather(*(process.kill() for process in self._processes))
+        finally:
+            await self._control.close()
+            await self._disconnect()
+            lifetime.let_go(self)
+
+    async def _start_control(self) -> Process:
+        shell, _, _ = await self._launch("echo pantheon-launch:ok; exec sh", None)
+        return shell
+
+    async def _launch(
+        self, script: str, terminal: tuple[int, int] | None
+    ) -> tuple[Process, str, bytes]:
+        """Run a script up to its greeting, skipping any login banner.
+
+        Returns:
+            The process, the greeting's word, and what output came after it.
+        """
+        lifetime.hold(self)
+        channel, said = await self._open(["sh", "-c", script], terminal), b""
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                while chunk := await channel.read():
+                    said = said[-2000:] + chunk
+                    if greeting := _GREETING.search(said):
+                        return channel, greeting[1].decode(), said[greeting.end() :]
+                reason = await last_errors(channel) or said[-500:].decode(errors="replace").strip()
+        except TimeoutError:
+            reason = f"no answer in {_START_SECONDS} s"
+        except BaseException:
+            await channel.kill()
+            raise
+        await channel.kill()
+        raise HostError(f"{self!r} could not run `sh`: {reason or 'it ended without a word'}")
+
+    def _full(self, verb: str, path: str) -> str:
+        try:
+            valid = b"\0" not in os.fsencode(path)
+        except UnicodeError:
+            valid = False
+        if not valid:
+            raise cannot(verb, path, errno.EINVAL, "That is not a valid path")
+        return posixpath.join(".", self.root, path)  # Never starts with a dash.
+
+    @on_background_loop
+    async def _on_file(self, verb: str, function: str, path: str, *args: str) -> bytes:
+        status, output = await self._control.call(function, self._full(verb, path), *args)
+        if status:
+            raise scripts.failure(verb, path, output)
+        return output
+
+
+class RemoteProcess:
+    """A channel to a program, which is signalled and ended from the side that it runs on."""
+
+    def __init__(
+        self,
+        channel: Process,
+        early: bytes,
+        control: ControlShell,
+        family: int,
+        pid: str,
+        is_terminal: bool,
+        on_release: Callable[["RemoteProcess"], object],
+    ) -> None:
+        self._channel, self._early, self._control = channel, early, control
+        self._family, self._pid, self._is_terminal = family, pid, is_terminal
+        self._on_release = on_release
+        self._killing: asyncio.Task[None] | None = None
+
+    async def read(self) -> bytes:
+        early, self._early = self._early, b""
+        return early or await self._channel.read()
+
+    async def read_errors(self) -> bytes:
+        return await self._channel.read_errors()
+
+    async def write(self, data: bytes) -> None:
+        await self._channel.write(data)
+
+    async def close_input(self) -> None:
+        await self._channel.close_input()
+
+    async def wait(self) -> int:
+        return await self._channel.wait()
+
+    @on_background_loop
+    async def signal(self, name: str) -> None:
+        name = trees.signal_named(name).name.removeprefix("SIG")
+        if self._killing is None:
+            pattern, front = trees.family_pattern(self._family), "yes" * self._is_terminal
+            status, _ = await self._control.call("host_signal", pattern, self._pid, name, front)
+            if status:  # A wrapper may give each command a process table of its own.
+                await self._channel.signal(name)
+
+    @on_background_loop
+    async def kill(self) -> None:
+        self._killing = self._killing or asyncio.create_task(self._kill())
+        await uninterrupted(asyncio.wait([self._killing]))
+        self._killing.result()
+
+    async def _kill(self) -> None:
+        try:
+            await _sweep(self._control, self._family, self._pid)
+        finally:
+            await self._channel.kill()
+            self._on_release(self)
+
+
+async def _sweep(control: ControlShell, family: int, leader: str) -> None:
+    with contextlib.suppress(HostError):  # Nothing more can be done for a host that is gone.
+        await control.call("pantheon_kill", trees.family_pattern(family), leader)
+
+
+def _launcher(
+    family: int, folder: str, env: Mapping[str, str], argv: Sequence[str], terminal: bool
+) -> str:
+    steps = [
+        f"set -- {family * trees.MEMBERS}",
+        trees.SET_MARK,
+        "refuse() { echo pantheon-launch:$1; exit 1; }",
+        f"CDPATH= cd {shlex.quote(folder)} 2>/dev/null || refuse folder",
+        *(f"export {name}={shlex.quote(value)}" for name, value in env.items()),
+        f"set -- {shlex.join(argv)}",
+        'case $1 in */*) [ -f "$1" ] && [ -x "$1" ];; *) command -v -- "$1" >/dev/null;; esac'
+        " || refuse program",
+        *(["[ -t 0 ] || refuse terminal"] if terminal else []),
+        "echo pantheon-launch:$$",
+        'exec "$@"',
+    ]
+    return "; ".join(steps)

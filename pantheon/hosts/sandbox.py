@@ -1,0 +1,195 @@
+"""A bubblewrap sandbox on this machine."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import site
+import socket
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pantheon.core.errors import UsageError
+from pantheon.core.home import home
+from pantheon.core.loops import on_background_loop
+from pantheon.hosts import lifetime, sandbox_mounts
+from pantheon.hosts.capture import last_errors
+from pantheon.hosts.local import private_folder
+from pantheon.hosts.local_process import LocalProcess
+from pantheon.hosts.pipes import Pipes
+from pantheon.hosts.protocol import HostError, Process
+from pantheon.hosts.remote import RemoteHost
+
+_ISOLATION = (
+    *("--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1"),
+    *("--cap-drop", "ALL", "--chdir", "/"),
+)
+
+
+class SandboxHost(RemoteHost):
+    """This machine as seen through bubblewrap, for processes and file access alike.
+
+    Only the workspace and a private /tmp can be written. System folders and the running Python
+    can be read, and nothing else. If it cannot isolate, it refuses to run anything.
+
+    Args:
+        path: The workspace. It is made if it is missing.
+        network: Share this machine's network, loopback included.
+        readable: Further files and folders to show, read-only.
+        env: Variables to add to the clean environment.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = ".",
+        *,
+        network: bool = False,
+        readable: Sequence[str | os.PathLike[str]] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        workspace = Path(path).expanduser().resolve()
+        if Path.home().resolve().is_relative_to(workspace) or workspace == home().resolve():
+            raise UsageError(
+                f"A sandbox on {workspace} could not hide your home directory or Pantheon's. "
+                "Give it a project's folder."
+            )
+        super().__init__(str(workspace), env)
+        paths = [readable] if isinstance(readable, str | os.PathLike) else readable
+        self._readable = [Path(os.path.abspath(os.path.expanduser(each))) for each in paths]
+        if absent := [str(each) for each in self._readable if not each.exists()]:
+            raise UsageError(f"`readable` names what does not exist: {', '.join(absent)}.")
+        self._network = network
+        self._starting = asyncio.Lock()
+        self._init: LocalProcess | None = None
+        self._requests: socket.socket | None = None
+        self._shared: str | None = None
+
+    def __repr__(self) -> str:
+        return f"SandboxHost({self.root!r})"
+
+    @on_background_loop
+    async def shared_folder(self) -> str:
+        return tempfile.mkdtemp(prefix="", dir=self._shared_root())
+
+    async def _open(self, argv: Sequence[str], terminal: tuple[int, int] | None) -> Process:
+        async with self._starting:
+            if self._requests is not None:
+                with contextlib.suppress(ConnectionError):  # The sandbox was ended from outside.
+                    return _Inmate(self._requests, argv, terminal)
+                await self._stop()
+            self._requests = await self._start()
+            return _Inmate(self._requests, argv, terminal)
+
+    async def _disconnect(self) -> None:
+        await self._stop()
+        shared, self._shared = self._shared, None
+        if shared is not None:
+            shutil.rmtree(shared, ignore_errors=True)
+
+    async def _start(self) -> socket.socket:
+        bubblewrap = shutil.which("bwrap") if sys.platform == "linux" else None
+        if bubblewrap is None:
+            raise _refusal("It needs Linux and bubblewrap (`apt install bubblewrap`).")
+        workspace, shared = Path(self.root), Path(self._shared_root())
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        try:
+            with theirs:
+                workspace.mkdir(parents=True, exist_ok=True)
+                source = Path(__file__).with_name("sandbox_init.py").read_text()
+                argv = [
+                    *(bubblewrap, *_ISOLATION, *(["--share-net"] if self._network else [])),
+                    *sandbox_mounts.mounts(workspace, shared, self._readable, self._network),
+                    *(os.path.realpath(sys.executable), "-I", "-S", "-c", source),
+                    str(theirs.fileno()),
+                ]
+                init = self._init = LocalProcess(
+                    argv, cwd="/", env=_clean_environment(), pass_fds=[theirs.fileno()]
+                )
+            if await init.read() != b"ready":
+                raise _refusal(
+                    f"{await last_errors(init)}\nbubblewrap needs user namespaces, which some "
+                    "containers and AppArmor profiles forbid."
+                )
+        except BaseException as error:
+            ours.close()
+            await self._disconnect()
+            if isinstance(error, OSError):
+                raise _refusal(f"{error}.") from error
+            raise
+        ours.settimeout(10)
+        return ours
+
+    async def _stop(self) -> None:
+        init, requests, self._init, self._requests = self._init, self._requests, None, None
+        if requests is not None:
+            requests.close()
+        if init is not None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(init.wait(), 1)
+            await init.kill()
+
+    def _shared_root(self) -> str:
+        self._shared = self._shared or private_folder()
+        lifetime.hold(self)
+        return self._shared
+
+
+class _Inmate(Pipes):
+    """A command that the sandbox's first process runs on our pipes."""
+
+    def __init__(
+        self, requests: socket.socket, argv: Sequence[str], terminal: tuple[int, int] | None
+    ) -> None:
+        super().__init__(terminal)
+        self._status = 137
+        self._exited = asyncio.Event()
+        self._report, theirs = socket.socketpair()
+        try:
+            with theirs, open(os.memfd_create("argv"), "wb") as arguments:
+                arguments.write(b"\0".join(map(os.fsencode, argv)))
+                arguments.flush()
+                fds = [arguments.fileno(), theirs.fileno(), *self.child_ends]
+                socket.send_fds(requests, [b"."], fds)
+        except BaseException:
+            self._report.close()
+            self.release()
+            raise
+        self.hand_over()
+        self._loop.add_reader(self._report, self._finish)
+
+    @on_background_loop
+    async def wait(self) -> int:
+        await self._exited.wait()
+        return self._status
+
+    async def signal(self, name: str) -> None:
+        """Do nothing: signals are sent from inside, where the pid means something."""
+
+    @on_background_loop
+    async def kill(self) -> None:
+        self._finish()
+        self.release()
+
+    def _finish(self) -> None:
+        if not self._exited.is_set():
+            self._loop.remove_reader(self._report)
+            with self._report, contextlib.suppress(OSError, IndexError):
+                self._status = self._report.recv(1, socket.MSG_DONTWAIT)[0]
+            self._exited.set()
+
+
+def _clean_environment() -> dict[str, str]:
+    folders = [os.path.dirname(sys.executable), *os.environ.get("PATH", "").split(":")]
+    folders += ["/usr/local/bin", "/usr/bin", "/bin"]
+    return {
+        "PATH": ":".join(dict.fromkeys(filter(os.path.isabs, folders))),
+        "HOME": sandbox_mounts.HOME,
+        "LANG": "C.UTF-8",
+        **({"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}),
+    }
+
+
+def _refusal(reason: str) -> HostError:
+    return HostError(f"The sandbox cannot start, so nothing was run. {reason}")

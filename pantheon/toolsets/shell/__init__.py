@@ -1,0 +1,5 @@
+"""Running shell commands."""
+
+from pantheon.toolsets.shell.toolset import ShellToolSet
+
+__all__ = ["ShellToolSet"]

@@ -1,0 +1,221 @@
+"""The shell's tools."""
+
+import asyncio
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from pantheon.core.errors import ToolError, UsageError
+from pantheon.core.loops import on_background_loop
+from pantheon.core.text import well_formed
+from pantheon.hosts.local import NO_WINDOWS
+from pantheon.hosts.protocol import Host
+from pantheon.hosts.workplace import workplace
+from pantheon.toolset import Context, ToolOutput, ToolSet, tool
+from pantheon.toolsets.shell.filters import CommandFilter
+from pantheon.toolsets.shell.jobs import Job
+from pantheon.toolsets.shell.output import LiveView, Output
+from pantheon.toolsets.shell.shell import Shell, ShellLostError
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+_MAX_JOBS = 64
+_MAX_COMMAND = 4_000_000
+_WAIT_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class CommandResult:
+    """The `value` of a shell call. `status` is None unless the command ran to its end."""
+
+    output: str
+    status: int | None
+    job: int | None = None
+
+
+class ShellToolSet(ToolSet):
+    """Runs bash commands. The folder, variables and functions last from call to call.
+
+    Args:
+        name: The toolset's name.
+        workdir: Where commands start. With a host, it is relative to the host's root.
+        host: Where commands run. By default, this machine.
+        timeout: Seconds that a command may take when the model names no limit.
+        allow: If given, the only commands to run, such as `["ls", "git status"]`.
+        block: Commands to refuse. Both lists are filters, not isolation.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        workdir: str | os.PathLike[str] = ".",
+        host: Host | None = None,
+        *,
+        timeout: float = 120,
+        allow: Sequence[str] | None = None,
+        block: Sequence[str] = (),
+    ) -> None:
+        super().__init__(name)
+        if not timeout > 0:
+            raise UsageError(f"`timeout` must be a positive number of seconds, not {timeout!r}.")
+        self._place = workplace(workdir, host)
+        self._timeout = timeout
+        self._filter = CommandFilter(allow, block)
+        self._state = b""
+        self._stray = Output()
+        self._shells: set[Shell] = set()
+        self._idle: list[Shell] = []
+        self._jobs: dict[int, Job] = {}
+        self._ids = itertools.count(1)
+
+    @classmethod
+    def _missing_requirement(cls) -> str | None:
+        return None if os.name == "posix" else NO_WINDOWS
+
+    @tool(effect="execute")
+    @on_background_loop
+    async def run_command(
+        self,
+        ctx: Context[Any],
+        command: str,
+        timeout: Seconds | None = None,
+        background: bool = False,
+    ) -> ToolOutput:
+        """Run a bash command and get its output and exit status.
+
+        `cd` and variables last from call to call. Commands cannot ask for input.
+
+        Args:
+            command: The command. It may have several lines.
+            timeout: Seconds after which it is stopped. Give more for slow work.
+            background: Return a job id at once, for servers and long jobs. Follow the job
+                with `process`.
+        """
+        command = self._checked(command)
+        if background:
+            return await self._start_job(command, timeout)
+        limit, output = timeout or self._timeout, Output()
+        earlier = self._stray.take()[0].rstrip("\n")
+        status, ending = None, ""
+        try:
+            status = await self._run(command, limit, output, LiveView(ctx.progress))
+        except TimeoutError:
+            ending = (
+                f"timed out after {limit:g} s and was stopped. "
+                "Give a longer `timeout`, or use `background`."
+            )
+        except ShellLostError as error:
+            ending = f"{error}. The next command gets a new one."
+        except asyncio.CancelledError:
+            self._stray.add(output.take()[0].encode())
+            raise
+        text, dropped = output.take()
+        content = _report(text, dropped, ending or f"exit status {status}")
+        if earlier:
+            content = f"[from earlier commands]\n{earlier}\n[from this command]\n{content}"
+        if status is None:
+            raise ToolError(content, value=CommandResult(text, None))
+        return ToolOutput(content, value=CommandResult(text, status))
+
+    @tool(effect="execute")
+    @on_background_loop
+    async def process(
+        self,
+        action: Literal["list", "read", "wait", "stop"],
+        id: int | None = None,
+        timeout: Seconds = _WAIT_SECONDS,
+    ) -> ToolOutput:
+        """Follow the jobs that `run_command` started in the background.
+
+        Args:
+            action: `list` the jobs, `read` one's new output, `wait` for it to end, or `stop` it.
+            id: The job's id, for all but `list`.
+            timeout: The most seconds to `wait`.
+        """
+        listing = "\n".join(map(str, self._jobs.values())) or "There are no background jobs."
+        if action == "list":
+            return ToolOutput(listing)
+        if id is None or id not in self._jobs:
+            problem = "Give the job's `id`." if id is None else f"There is no job {id}."
+            raise ToolError(f"{problem}\n{listing}")
+        job = self._jobs[id]
+        if action == "wait":
+            await job.wait(timeout)
+        elif action == "stop":
+            await job.stop()
+        text, dropped = job.output.take()
+        return ToolOutput(_report(text, dropped, str(job)), CommandResult(text, job.status, id))
+
+    @on_background_loop
+    async def cleanup(self) -> None:
+        shells, jobs = self._shells, self._jobs.values()
+        self._shells, self._idle, self._jobs = set(), [], {}
+        try:
+            await asyncio.gather(*(job.stop() for job in jobs), *(s.close() for s in shells))
+        finally:
+            self._state, self._stray = b"", Output()
+            await self._place.close()
+
+    def _checked(self, command: str) -> str:
+        if not command.strip():
+            raise ToolError("`command` is empty. Give a bash command to run.")
+        if "\0" in command:
+            raise ToolError(r"A command cannot hold a NUL character. Write it as printf '\0'.")
+        if len(command) > _MAX_COMMAND:
+            raise ToolError(f"The command is over {_MAX_COMMAND:,} characters. Split it up.")
+        self._filter.check(command)
+        return well_formed(command)
+
+    async def _run(self, command: str, limit: float, output: Output, view: LiveView) -> int:
+        def sink(data: bytes) -> None:
+            output.add(data)
+            view.add(data)
+
+        shell, before = await self._free_shell(), self._state
+        try:
+            async with asyncio.timeout(limit):
+                return await shell.run(command, before, sink)
+        finally:
+            view.flush()
+            if shell in self._shells:
+                self._idle.append(shell)
+                if shell.state != before:
+                    self._state = shell.state
+
+    async def _free_shell(self) -> Shell:
+        """Conversations share the state, but none waits for another's command."""
+        while self._idle:
+            shell = self._idle.pop()
+            if shell.alive:
+                return shell
+            self._shells.discard(shell)
+            await shell.close()
+        shell = await Shell.start(self._place, self._stray.add)
+        self._shells.add(shell)
+        return shell
+
+    async def _start_job(self, command: str, limit: float | None) -> ToolOutput:
+        if len(self._jobs) >= _MAX_JOBS:
+            oldest = next((job for job in self._jobs.values() if not job.running), None)
+            if oldest is None:
+                raise ToolError(f"{_MAX_JOBS} jobs are running. Stop one with `process` first.")
+            await self._jobs.pop(oldest.id).stop()
+        output = Output()
+        shell = await Shell.start(self._place, output.add)
+        id = next(self._ids)
+        self._jobs[id] = Job(id, command, shell, self._state, output, limit)
+        return ToolOutput(
+            f"Started job {id}. Use `process` with id {id} to read, wait for or stop it.",
+            value=CommandResult("", None, id),
+        )
+
+
+def _report(text: str, dropped: int, ending: str) -> str:
+    # The bound on results may cut the mark in the middle, so the last line repeats it.
+    note = f"[{dropped:,} bytes were omitted. Send output to a file to keep it all.]\n"
+    line_end = "\n" if text and not text.endswith("\n") else ""
+    return f"{text}{line_end}{note if dropped else ''}[{ending}]"
