@@ -1,0 +1,37 @@
+"""Find out from a project's release notes whether an upgrade will break anything.
+
+    python examples/web_release_check.py https://docs.example.org/releases/ 2.0
+
+The agent reads the list of releases, follows the link to the one that you name, and reports what
+was removed or changed. It may fetch from that one site and nowhere else. With no key and no
+PANTHEON_MODEL, the embedded model does the work.
+"""
+
+import argparse
+import asyncio
+from urllib.parse import urlsplit
+
+from pantheon.agent import Agent
+from pantheon.toolsets import WebToolSet
+
+INSTRUCTIONS = (
+    "You check upgrades. Read pages with web_fetch, and follow their links when you need to. "
+    "Report only what the pages say, and give the address of the page that says it."
+)
+
+
+async def check_release(releases_url, version, model=None):
+    site = urlsplit(releases_url).netloc
+    web = WebToolSet("web", allow_hosts=[site], allow_public=False).only("web_fetch")
+    async with Agent("upgrades", INSTRUCTIONS, model=model, toolsets=[web], max_turns=8) as agent:
+        return await agent.run(
+            f"Fetch {releases_url} and tell me what {version} removes or breaks."
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("url", help="the page that lists the project's releases")
+    parser.add_argument("version", help="the release that you mean to upgrade to")
+    args = parser.parse_args()
+    print(asyncio.run(check_release(args.url, args.version)).content)

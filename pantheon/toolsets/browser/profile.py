@@ -1,0 +1,257 @@
+"""One conversation's share of the browser: its cookies, its gate and its tabs."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from playwright.async_api import BrowserContext, Error, Page
+from playwright.async_api import TimeoutError as ActionTimeoutError
+
+from pantheon.core.errors import ToolError
+from pantheon.core.loops import uninterrupted
+from pantheon.core.text import shorten
+from pantheon.toolsets.browser.chromium import Chromium
+from pantheon.toolsets.browser.gate import Gate
+from pantheon.toolsets.browser.happenings import Happenings
+from pantheon.toolsets.browser.outline import VIEWPORT, excerpt
+from pantheon.toolsets.browser.passwords import Censor, Secrets
+from pantheon.toolsets.browser.tab import Tab
+from pantheon.toolsets.web.destinations import Destinations, web_url
+
+_MAX_TABS = 20
+_ELEMENT_SECONDS = 8
+_AGAIN = "Call browser_navigate to go on."
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What the toolset was given that holds for each of its conversations."""
+
+    destinations: Destinations
+    secrets: Secrets
+    downloads: Path | None
+    timeout: float
+
+
+class Profile:
+    """The last of its tabs is the current one. Use it only inside `turn`."""
+
+    def __init__(self, chromium: Chromium, settings: Settings) -> None:
+        self.censor = Censor(settings.secrets)
+        self.happenings = Happenings(self.censor, settings.downloads)
+        self._chromium, self._settings = chromium, settings
+        self._gate = Gate(settings.destinations, self.happenings.on_gate_failure)
+        self._context: BrowserContext | None = None
+        self._tabs: list[Tab] = []
+        self._numbers = count(1)
+        self._lock = asyncio.Lock()
+
+    @property
+    def is_open(self) -> bool:
+        return self._context is not None
+
+    @property
+    def has_page(self) -> bool:
+        return bool(self._tabs)
+
+    @property
+    def tab(self) -> Tab:
+        if not self._tabs:
+            raise ToolError(f"No page is open. {_AGAIN}")
+        return self._tabs[-1]
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Hold the profile for one call. Every failure leaves as a censored ToolError."""
+        async with self._lock:
+            await self._notice_crash()
+            self.happenings.begin()
+            try:
+                yield
+                return
+            except ToolError as error:
+                message = str(error)
+            except TimeoutError:
+                message = f"The page stopped responding, so its tab was closed. {_AGAIN}"
+                await self._discard(self._tabs[-1:])
+            except Error as error:
+                message = _AGAIN if await self._notice_crash() else _explain(error)
+            finally:
+                self.happenings.accept_dialogs, self.happenings.dialog_text = False, None
+            notes = self.happenings.take_notes()
+        # Raised out here with no cause, because Playwright's errors quote what was typed.
+        raise ToolError("\n".join([*notes, self.censor.text(message)]))
+
+    @contextlib.asynccontextmanager
+    async def acting(self) -> AsyncIterator[Tab]:
+        """Give the current tab for an action, and then wait for what the action set off."""
+        tab = self.tab
+        try:
+            async with asyncio.timeout(self._settings.timeout + _ELEMENT_SECONDS):
+                yield tab
+        except Error:
+            if not tab.page.is_closed():  # A pop-up may close itself when it is done.
+                raise
+        if not await self.happenings.settle(self._settings.timeout) and not tab.page.is_closed():
+            await _stop_loading(tab.page)
+
+    async def navigate(self, address: str) -> None:
+        url = web_url(address)
+        await self._settings.destinations.route(url)  # The gate checks too. This spares the page.
+        if not self._tabs:
+            await uninterrupted(self._open_tab())
+        async with self.acting() as tab:
+            try:
+                await tab.page.goto(str(url), wait_until="commit")
+            except ActionTimeoutError:
+                await _stop_loading(tab.page)
+                seconds = self._settings.timeout
+                raise ToolError(f"{url} did not answer within {seconds:g} seconds.") from None
+            except Error as error:
+                if "net::ERR_" not in error.message and "Download is" not in error.message:
+                    raise
+        if failure := self.happenings.load_failure:
+            raise ToolError(failure)
+
+    async def back(self) -> None:
+        async with self.acting() as tab:
+            session = await tab.page.context.new_cdp_session(tab.page)
+            history = await session.send("Page.getNavigationHistory")
+            await session.detach()
+            earlier = history["entries"][: history["currentIndex"]]
+            if any(entry["url"] != "about:blank" for entry in earlier):
+                await tab.page.go_back(wait_until="commit")
+            elif len(self._tabs) > 1:
+                await self._discard([tab])
+            else:
+                raise ToolError("There is no earlier page.")
+
+    def switch(self, number: int) -> None:
+        self._tabs.append(self._tabs.pop(self._tabs.index(self._numbered(number))))
+
+    async def close_tab(self, number: int) -> None:
+        await self._discard([self._numbered(number)])
+
+    async def view(self, max_chars: int, offset: int | None = None) -> str:
+        """Return the current page as the model reads it."""
+        async with asyncio.timeout(self._settings.timeout):
+            for last_try in (False, False, True):
+                tab = self.tab
+                try:
+                    lines = await tab.outline()
+                    break
+                except Error:  # The page moved on, or closed, while it was being read.
+                    if last_try:
+                        raise
+        if failure := self.happenings.load_failure:
+            self.happenings.note(failure)
+        head = shorten("\n".join(self._heading(tab)), max_chars // 2) + "\n\n"
+        return head + excerpt(lines, max_chars - len(head), offset)
+
+    async def close(self) -> None:
+        context, self._context, self._tabs = self._context, None, []
+        try:
+            if context is not None:
+                with contextlib.suppress(Error):
+                    await context.close()
+        finally:
+            await self._gate.close()
+
+    def _heading(self, tab: Tab) -> list[str]:
+        def clean(text: str, limit: int) -> str:
+            return shorten(self.censor.text(text), limit)
+
+        lines = [f"URL: {clean(tab.page.url, 500)}"]
+        if tab.title:
+            lines.append(f"Title: {clean(tab.title, 200)}")
+        if len(self._tabs) > 1:
+            others = (f"{each.number} {clean(each.page.url, 80)}" for each in self._tabs[:-1])
+            lines.append(f"This is tab {tab.number}. Other tabs: {', '.join(others)}")
+        secrets = self._settings.secrets
+        names = {name for frame in tab.page.frames for name in secrets.placeholders(frame.url)}
+        if names:
+            lines.append(f"Secrets that you can type here, as written: {', '.join(sorted(names))}")
+        return lines + [f"Note: {note}" for note in self.happenings.take_notes()]
+
+    def _numbered(self, number: int) -> Tab:
+        for tab in self._tabs:
+            if tab.number == number:
+                return tab
+        numbers = ", ".join(str(tab.number) for tab in self._tabs) or "none"
+        raise ToolError(f"There is no tab {number}. The open tabs are: {numbers}.")
+
+    async def _open_tab(self) -> None:
+        if self._context is None:
+            await self._gate.close()
+            self._context = await self._chromium.new_context(
+                proxy={"server": await self._gate.open(), "bypass": "<-loopback>"},
+                accept_downloads=self._settings.downloads is not None,
+                viewport={"width": VIEWPORT[0], "height": VIEWPORT[1]},
+            )
+            self._context.set_default_timeout(_ELEMENT_SECONDS * 1000)
+            self._context.set_default_navigation_timeout(self._settings.timeout * 1000)
+            self._context.on("page", self._on_page)
+            self.happenings.watch(self._context)
+        await self._context.new_page()
+
+    async def _on_page(self, page: Page) -> None:
+        tab = Tab(page, next(self._numbers), self.censor)
+        if len(self._tabs) >= _MAX_TABS:
+            self.happenings.note(f"A new tab was refused: {_MAX_TABS} are open. Close some.")
+            await self._discard([tab])
+            return
+        if self._tabs:
+            self.happenings.note(f"Tab {tab.number} has opened, and is now the current tab.")
+        self._tabs.append(tab)
+        page.on("close", lambda _: self._forget(tab))
+        page.on("crash", lambda _: self._on_crash(tab))
+
+    async def _on_crash(self, tab: Tab) -> None:
+        self.happenings.note(f"Tab {tab.number} crashed and was closed.")
+        await self._discard([tab])
+
+    def _forget(self, tab: Tab) -> None:
+        self._tabs = [each for each in self._tabs if each is not tab]
+
+    async def _discard(self, tabs: list[Tab]) -> None:
+        for tab in tabs:
+            self._forget(tab)
+            with contextlib.suppress(Error):
+                await tab.page.close()
+
+    async def _notice_crash(self) -> bool:
+        if self._context is None:
+            return False
+        try:
+            # A real question, since word of a crash can come after its first effects.
+            await self._context.cookies("http://localhost")
+        except Error:
+            await self.close()
+            self.happenings.note("The browser crashed and was replaced. Tabs and cookies are gone.")
+            return True
+        return False
+
+
+async def _stop_loading(page: Page) -> None:
+    """Abandon a navigation. While one is pending, the page before it cannot be read."""
+    try:
+        async with asyncio.timeout(_ELEMENT_SECONDS):
+            session = await page.context.new_cdp_session(page)
+            await session.send("Page.stopLoading")
+            await session.detach()
+    except Error as error:  # The page before it is stuck, and will not make way.
+        raise TimeoutError from error
+
+
+def _explain(error: Error) -> str:
+    """Return the part of a Playwright error that says what to do. The rest is its call log."""
+    if not isinstance(error, ActionTimeoutError):
+        reason = re.sub(r"^\w+\.\w+: (Error: )?", "", error.message.strip().partition("\n")[0])
+        return f"The browser could not do that: {reason}"
+    if "intercepts pointer events" in error.message:
+        return "Something covers that element. Take a new snapshot, and close what is in the way."
+    return "That element did not become ready in time. Take a new snapshot."

@@ -1,0 +1,79 @@
+"""The seam between the desktop tools and a windowing system."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from pantheon.core.errors import ToolError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
+Button = Literal["left", "middle", "right"]
+Point = tuple[int, int]
+
+# Within this, the main providers do not shrink a picture again, which would shift coordinates.
+_LONGEST_SIDE = 1280
+_MOST_PIXELS = 1280 * 800
+
+
+class DisplayLostError(ToolError):
+    """A screen can no longer be used, and must be opened again."""
+
+
+class Screen(Protocol):
+    """A screen with a mouse and a keyboard. Methods block, and are called one at a time."""
+
+    def size(self) -> Point:
+        """Return the width and height, in the units that the mouse moves in."""
+        ...
+
+    def grab(self) -> Picture:
+        """Return all of the screen, at any resolution."""
+        ...
+
+    def move(self, x: int, y: int) -> None: ...
+
+    def button(self, button: Button, down: bool) -> None: ...
+
+    def wheel(self, steps: int) -> None:
+        """Turn the wheel: down the page if `steps` is positive."""
+        ...
+
+    def type(self, text: str) -> None:
+        """Enter any characters, whatever the keyboard's layout."""
+        ...
+
+    def press(self, keys: list[str]) -> None:
+        """Hold keys down in order, then let go. Each is a character, or a name in `keys.KEYS`."""
+        ...
+
+    def close(self) -> None: ...
+
+
+def shown_size(size: Point) -> Point:
+    """Return the size at which the model sees a screen, and in which it names points."""
+    width, height = size
+    scale = min(1, _LONGEST_SIDE / max(size), (_MOST_PIXELS / (width * height)) ** 0.5)
+    return max(round(width * scale), 1), max(round(height * scale), 1)
+
+
+def on_screen(point: Point, size: Point) -> Point:
+    """Return the middle of what a pixel of the screenshot covers on the screen."""
+    (x, y), (width, height) = point, shown_size(size)
+    if not (0 <= x < width and 0 <= y < height):
+        raise ToolError(f"({x}, {y}) is off the screen, which is {width} x {height} from (0, 0).")
+    return int((x + 0.5) * size[0] / width), int((y + 0.5) * size[1] / height)
+
+
+def capture(**options: str) -> Picture:
+    """Return a picture of an X11 display, or else of the main monitor."""
+    import mss
+    from PIL import Image as Pillow
+
+    try:
+        with mss.MSS(**options) as camera:  # type: ignore[arg-type]
+            shot = camera.grab(camera.monitors[0] if options else camera.primary_monitor)
+            return Pillow.frombytes("RGB", shot.size, shot.bgra, "raw", "BGRX")
+    except mss.ScreenShotError as error:
+        raise ToolError(f"The screen could not be captured: {error}") from error

@@ -1,0 +1,155 @@
+"""The destination policy that web_fetch, vision and the browser share."""
+
+from __future__ import annotations
+
+import re
+import socket
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pantheon.core.errors import ToolError
+from pantheon.core.text import shorten
+from pantheon.core.threads import in_thread
+from pantheon.toolsets.web.addresses import Address, HostRule, as_address, plain_name, private_kind
+
+if TYPE_CHECKING:
+    from yarl import URL
+
+# "example.org:8080/a" has no scheme, although it starts like one.
+_SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:(?!\d+([/?#]|$))")
+
+
+class RefusedError(ToolError):
+    """The policy forbids a destination."""
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """How to reach a host: through `proxy` if there is one, else at these very `addresses`."""
+
+    addresses: tuple[Address, ...] = ()
+    proxy: URL | None = None
+
+
+class Destinations:
+    """Decides where requests may go.
+
+    Args:
+        allow_hosts: Hosts that may be reached whatever their address.
+        allow_public: Whether public addresses may be reached as well.
+    """
+
+    def __init__(self, allow_hosts: Iterable[str] = (), allow_public: bool = True) -> None:
+        entries = [allow_hosts] if isinstance(allow_hosts, str) else allow_hosts
+        self._rules = [HostRule.parse(entry) for entry in entries]
+        self._allow_public = allow_public
+
+    def permitted(self, host: str, port: int, addresses: Iterable[Address]) -> list[Address]:
+        """Return those of a host's addresses that may be used. Raise RefusedError if none may."""
+        name, found = plain_name(host), list(addresses)
+        if self._listed(name, port):
+            return found
+        usable = [
+            address
+            for address in found
+            if self._listed(address, port) or (self._allow_public and not private_kind(address))
+        ]
+        if usable:
+            return usable
+        if not self._allow_public or not found:
+            raise _refusal(host, port, "it is not one of the allowed hosts")
+        which = "it is" if as_address(name) else f"it resolves to {found[0]},"
+        raise _refusal(host, port, f"{which} a {private_kind(found[0])} address")
+
+    async def route(self, url: URL) -> Route:
+        """Resolve a URL's host once and check it. Connect to the result, never to the name."""
+        host, port = url.raw_host or "", url.port or 0
+        name, proxy = plain_name(host), proxy_for(url)
+        if address := as_address(name):
+            return Route(tuple(self.permitted(host, port, [address])), proxy)
+        if not self._allow_public and not self._listed(name, port):
+            # Refused before the look-up, which would itself carry the name to a stranger.
+            self.permitted(host, port, [])
+        try:
+            found = await _look_up(host, port)
+        except (OSError, UnicodeError) as error:
+            # Behind a proxy, often only the proxy can resolve public names.
+            if proxy and (self._listed(name, port) or not _is_local_name(name)):
+                return Route(proxy=proxy)
+            raise ToolError(
+                f"The host {shorten(host, 260)} was not found. Check its spelling."
+            ) from error
+        usable = self.permitted(host, port, found)
+        if proxy:  # The proxy picks the address, so every one of them must pass.
+            for each in found:
+                self.permitted(host, port, [each])
+        return Route(tuple(usable), proxy)
+
+    def _listed(self, host: str | Address, port: int) -> bool:
+        return any(rule.covers(host, port) for rule in self._rules)
+
+
+def web_url(text: str, base: URL | None = None) -> URL:
+    """Read an http(s) URL with no credentials. With no `base`, a bare host means https."""
+    from yarl import URL
+
+    text = text.strip()
+    if base is None and not _SCHEME.match(text):
+        text = "https://" + text.removeprefix("//")
+    try:
+        url = URL(text) if base is None else base.join(URL(text))
+        host, _ = url.raw_host, url.port
+    except ValueError as error:
+        raise ToolError("That is not a valid URL. Write one like https://example.org/a.") from error
+    if url.scheme not in ("http", "https"):
+        raise RefusedError(f"Only http and https URLs can be opened, not {url.scheme}: ones.")
+    if url.raw_user or url.raw_password:
+        raise RefusedError("A URL may not hold a user name or password. Leave them out.")
+    if not host or re.search(r"[\x00-\x20\\]", host):
+        raise ToolError("That URL has no valid host. Write one like https://example.org/a.")
+    return url
+
+
+def proxy_for(url: URL) -> URL | None:
+    """Return the proxy that the environment or the system sets for `url`."""
+    from urllib.request import getproxies, proxy_bypass
+
+    from yarl import URL
+
+    proxies = getproxies()
+    setting = proxies.get(url.scheme) or proxies.get("all")
+    host = plain_name(url.raw_host or "")
+    address = as_address(host)
+    # A proxy's loopback is another machine's.
+    if not setting or host == "localhost" or (address and address.is_loopback):
+        return None
+    if proxy_bypass(f"{host}:{url.port}"):
+        return None
+    try:
+        proxy = URL(setting if "://" in setting else f"http://{setting}")
+    except ValueError:
+        proxy = URL()
+    if proxy.scheme not in ("http", "https") or not proxy.host:
+        raise ToolError(
+            f"The proxy set for {url.scheme} is not an HTTP proxy, so it cannot be used. "
+            f"The user must set {url.scheme.upper()}_PROXY to an http:// or https:// address."
+        )
+    return proxy
+
+
+async def _look_up(host: str, port: int) -> list[Address]:
+    found = await in_thread(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+    addresses = (as_address(str(entry[4][0])) for entry in found)
+    return list(dict.fromkeys(address for address in addresses if address))
+
+
+def _is_local_name(name: str) -> bool:
+    return "." not in name or name.endswith((".localhost", ".local", ".internal", ".home.arpa"))
+
+
+def _refusal(host: str, port: int, reason: str) -> RefusedError:
+    place = f"[{host}]:{port}" if ":" in host else f"{shorten(host, 260)}:{port}"
+    return RefusedError(
+        f"{place} is refused: {reason}. Only the user can change that, with allow_hosts."
+    )
