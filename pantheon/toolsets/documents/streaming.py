@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing
 from dataclasses import dataclass
 
 from pantheon.core.errors import ToolError
@@ -31,6 +30,11 @@ class Document:
     _rest: AsyncIterator[bytes]
     form: str = ""
 
+    def require_text(self) -> None:
+        """Raise NotTextError, without reading on, for a picture or another binary."""
+        if self.kind in ("image", "binary"):
+            raise NotTextError(describe(self._head))
+
     async def data(self) -> bytes:
         """Return all of the bytes."""
         parts, size = [self._head], len(self._head)
@@ -46,8 +50,7 @@ class Document:
 
     async def text(self, hint: str | None = None) -> AsyncGenerator[str, None]:
         """Yield the text in pieces of bounded size, with LF for every line end."""
-        if self.kind in ("image", "binary"):
-            raise NotTextError(describe(self._head))
+        self.require_text()
         if self.kind != "text":
             self.form, pieces = await in_thread(convert, await self.data(), self.kind)
             while piece := await in_thread(_take, pieces):
@@ -73,18 +76,6 @@ async def open_document(chunks: AsyncIterator[bytes], name: str = "") -> Documen
         chunks = _unpacked(head, chunks)
         head = await _head(chunks)
     return Document(kind_of(head[:HEAD], name), gzipped, head, chunks)
-
-
-async def whole_text(document: Document, limit: int) -> str:
-    """Return all of a document's text, or fail if it is over `limit` characters."""
-    pieces, size = [], 0
-    async with aclosing(document.text()) as text:
-        async for piece in text:
-            size += len(piece)
-            if size > limit:
-                raise ToolError(f"This file holds over {limit:,} characters. Split it first.")
-            pieces.append(piece)
-    return "".join(pieces)
 
 
 async def _head(chunks: AsyncIterator[bytes]) -> bytes:

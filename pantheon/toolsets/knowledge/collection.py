@@ -1,0 +1,203 @@
+"""One knowledge base in a Chroma store. Every method blocks.
+
+It is two Chroma collections: the passages, and a catalogue with a row for each source. A source's
+passages are written first and count only once its row names their version, so a crash at any
+point leaves either the old version or the new one.
+"""
+
+import os
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pantheon.core.errors import FormatError, ToolError
+from pantheon.toolsets.knowledge.embedders import Vector
+from pantheon.toolsets.knowledge.keywords import KeywordIndex
+from pantheon.toolsets.knowledge.records import Chunk, Hit, Source, digest
+from pantheon.toolsets.knowledge.stores import Store, open_store, translated
+
+T = TypeVar("T")
+
+FORMAT = 1
+_REVISION = "revision"  # A row that changes with every write, so that readers know to reload.
+_CANDIDATES = 100
+_FUSION_K = 60
+_MAX_BATCH = 1000
+
+
+def stored_name(name: str) -> str:
+    """Return a name that Chroma and any file system accept, and that no other name gives."""
+    readable = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:30]
+    return f"{readable or 'knowledge'}-{digest(name)[:12]}"
+
+
+class Collection:
+    """Opens on first use, and again after `close`."""
+
+    def __init__(
+        self, name: str, where: Path | str, model: str, headers: Mapping[str, str] | None
+    ) -> None:
+        self._name, self._where, self._model, self._headers = name, where, model, headers
+        self._lock = threading.Lock()
+        self._store: Store | None = None
+        self._sources: dict[str, Source] = {}
+        self._revision: object = None
+        self._words_are_current = False
+
+    def sources(self) -> dict[str, Source]:
+        """Return what is held, by name."""
+        with self._in_use():
+            return dict(self._current())
+
+    def vectors(self, source: Source) -> dict[str, Vector]:
+        """Return a source's vectors by their text, for its next version to reuse."""
+        with self._in_use():
+            rows = self._rows(source.chunk_ids, "embeddings")
+            return {chunk.searched: vector for chunk, vector in rows.values()}
+
+    def put(self, additions: Sequence[tuple[Source, Sequence[Chunk], Sequence[Vector]]]) -> None:
+        """Add or replace sources. One that comes with no chunks has only its row changed."""
+        rows = [
+            (
+                key,
+                chunk.text,
+                {"source": new.name, "place": chunk.place, "headings": chunk.headings},
+                vector,
+            )
+            for new, chunks, vectors in additions
+            for key, chunk, vector in zip(new.chunk_ids, chunks, vectors, strict=False)
+        ]
+        with self._in_use():
+            for batch in self._batches(rows):
+                ids, texts, details, vectors = map(list, zip(*batch, strict=True))
+                self._passages.upsert(ids, vectors, details, texts)
+            replaced: list[str] = []
+            for sources in self._batches([source for source, _, _ in additions]):
+                keys = [digest(source.name) for source in sources]
+                versions = {source.version for source in sources}
+                for row in self._catalogue.get(keys, include=["metadatas"])["metadatas"]:
+                    replaced += [] if row["version"] in versions else Source(**row).chunk_ids
+                self._catalogue.upsert(keys, [[1.0]] * len(keys), list(map(asdict, sources)))
+            self._revise()
+            for keys in self._batches(replaced):
+                self._passages.delete(keys)
+
+    def remove(self, names: Sequence[str]) -> None:
+        with self._in_use():
+            for batch in self._batches(names):
+                self._catalogue.delete([digest(name) for name in batch])
+                self._revise()
+                self._passages.delete(where={"source": {"$in": list(batch)}})
+
+    def search(self, query: str, vector: Vector, most: int) -> list[Hit]:
+        """Fuse the ranking by meaning with the ranking by words."""
+        with self._in_use():
+            sources = self._current().values()
+            if not self._words_are_current:
+                self._words.mirror(sources, self._texts)
+                self._words_are_current = True
+            depth = max(_CANDIDATES, most)
+            names = {source.version: source.name for source in sources}
+            near = self._passages.query([vector], n_results=depth, include=[])["ids"][0]
+            scores: dict[str, float] = defaultdict(float)
+            for ranking in (self._words.search(query, depth), near):
+                live = [key for key in ranking if key.partition("-")[0] in names]
+                for rank, key in enumerate(live, 1):
+                    scores[key] += (_FUSION_K + 1) / (_FUSION_K + rank) / 2
+            best = sorted(scores, key=lambda key: -scores[key])[:most]
+            rows = self._rows(best)
+            found = [(key, rows[key][0]) for key in best if key in rows]
+            return [
+                Hit(names[key.partition("-")[0]], chunk.text, round(scores[key], 4), chunk.place)
+                for key, chunk in found
+            ]
+
+    def close(self) -> None:
+        with self._lock:
+            if store := self._store:
+                with store.guard:
+                    self._store = None
+                    self._words.close()
+                store.release()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with self._lock, translated(self._where):
+            if self._store is None:
+                store = open_store(self._where, self._headers)
+                try:
+                    with store.guard:
+                        self._open(store)
+                except BaseException:
+                    store.release()
+                    raise
+                self._store = store
+            with self._store.guard:
+                yield
+
+    def _open(self, store: Store) -> None:
+        name = stored_name(self._name)
+        self._passages = store.client.get_or_create_collection(
+            name,
+            metadata={"pantheon_format": FORMAT, "embeddings": self._model},
+            configuration={"hnsw": {"space": "cosine", "ef_search": 2 * _CANDIDATES}},
+            embedding_function=None,  # The default one downloads a model of its own.
+        )
+        stated = self._passages.metadata or {}
+        if stated.get("pantheon_format") != FORMAT:
+            raise FormatError(
+                f"The knowledge base {self._name!r} is in format {stated.get('pantheon_format')}, "
+                f"and this Pantheon reads format {FORMAT}. Upgrade Pantheon."
+            )
+        if stated["embeddings"] != self._model:
+            if self._passages.count():
+                raise ToolError(
+                    f"The knowledge base {self._name!r} was built with the embedding model "
+                    f"{stated['embeddings']!r}, and cannot be used with {self._model!r}. Nothing "
+                    "was changed. Use the first model, or another `name` or `path` for the second."
+                )
+            store.client.delete_collection(name)  # It is empty: the first model never worked.
+            return self._open(store)
+        self._catalogue = store.client.get_or_create_collection(
+            f"{name}-sources", embedding_function=None
+        )
+        self._batch = min(store.client.get_max_batch_size(), _MAX_BATCH)
+        self._words = KeywordIndex(store.folder, name)
+        self._revision = None
+        return None
+
+    def _current(self) -> dict[str, Source]:
+        revision = self._catalogue.get([_REVISION], include=["metadatas"])["metadatas"]
+        if revision != self._revision:
+            rows: list[Any] = []
+            while page := self._catalogue.get(
+                limit=self._batch, offset=len(rows), include=["metadatas"]
+            )["metadatas"]:
+                rows += page
+            self._sources = {row["name"]: Source(**row) for row in rows if "name" in row}
+            self._revision, self._words_are_current = revision, False
+        return self._sources
+
+    def _revise(self) -> None:
+        self._catalogue.upsert([_REVISION], [[1.0]], [{_REVISION: os.urandom(8).hex()}])
+
+    def _rows(self, keys: Sequence[str], *also: str) -> dict[str, tuple[Chunk, Vector]]:
+        rows = {}
+        for batch in self._batches(keys):
+            got = self._passages.get(batch, include=["documents", "metadatas", *also])
+            for at, (key, details) in enumerate(zip(got["ids"], got["metadatas"], strict=True)):
+                chunk = Chunk(got["documents"][at], details["place"], details["headings"])
+                rows[key] = chunk, got["embeddings"][at].tolist() if also else []
+        return rows
+
+    def _texts(self, keys: Sequence[str]) -> dict[str, str]:
+        return {key: chunk.searched for key, (chunk, _) in self._rows(keys).items()}
+
+    def _batches(self, items: Sequence[T]) -> Iterator[list[T]]:
+        for at in range(0, len(items), self._batch):
+            yield list(items[at : at + self._batch])

@@ -1,0 +1,167 @@
+"""Turning text into vectors: with a model in this process, or through an OpenAI-style API."""
+
+import json
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+from pantheon.core.errors import ToolError, UsageError
+from pantheon.core.text import shorten
+
+DEFAULT_EMBEDDINGS = "local/Xenova/all-MiniLM-L6-v2"
+_MAX_TOKENS = 256
+_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_ATTEMPTS = 4
+
+Vector = list[float]
+
+
+class Embedder(Protocol):
+    """`name` is kept in the store, as vectors of two models cannot be compared."""
+
+    name: str
+
+    def embed(self, texts: Sequence[str]) -> list[Vector]:
+        """Return a vector for each text. It blocks, and raises ToolError."""
+        ...
+
+
+def embedder(name: str, base_url: str | None, api_key: str | None) -> Embedder:
+    """Return the embedder for `local/MODEL` or `openai/MODEL`. Nothing is loaded yet."""
+    provider, _, model = str(name).partition("/")
+    if provider == "openai" and model:
+        return OpenAIEmbedder(model, base_url, api_key)
+    if provider == "local" and model and not base_url:
+        return OnnxEmbedder(model)
+    raise UsageError(
+        f"`embeddings` must be 'local/MODEL', or 'openai/MODEL' for any server that speaks "
+        f"OpenAI's API (which `base_url` needs), not {name!r}."
+    )
+
+
+class OnnxEmbedder:
+    """A mean-pooled sentence model, from a folder or from huggingface.co."""
+
+    def __init__(self, model: str) -> None:
+        self.name, self._model = f"local/{model}", model
+        self._lock = threading.Lock()
+        self._loaded: tuple[Any, Callable[[str], list[int]]] | None = None
+
+    def embed(self, texts: Sequence[str]) -> list[Vector]:
+        import numpy
+
+        with self._lock:
+            self._loaded = self._loaded or self._load()
+        session, tokenize = self._loaded
+        names = [each.name for each in session.get_inputs()]
+        vectors = []
+        # One at a time: a quantised model's result depends on what else is in the batch.
+        for text in texts:
+            ids = numpy.array([tokenize(text)], dtype=numpy.int64)
+            inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+            mean = session.run(None, {name: inputs[name] for name in names})[0][0].mean(axis=0)
+            vectors.append((mean / numpy.linalg.norm(mean)).tolist())
+        return vectors
+
+    def _load(self) -> tuple[Any, Callable[[str], list[int]]]:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Both are read on import.
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+        import tokenizers
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = max((os.cpu_count() or 1) // 2, 1)
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        weights = self._file(*_WEIGHTS)
+        session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
+        tokenizer = tokenizers.Tokenizer.from_file(self._file("tokenizer.json"))
+        # The model's own file cuts and pads to 128 tokens.
+        if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later.
+            tokenizer.truncation, tokenizer.padding = tokenizers.Truncation(_MAX_TOKENS), None
+            tokenizer = tokenizer.compile()
+        else:
+            tokenizer.enable_truncation(_MAX_TOKENS)
+            tokenizer.no_padding()
+        return session, lambda text: list(tokenizer.encode(text).ids)
+
+    def _file(self, *choices: str) -> str:
+        from huggingface_hub import hf_hub_download
+
+        folder = Path(self._model).expanduser()
+        cause: object = "no such file"
+        for name in choices:
+            if (folder / name).is_file():
+                return str(folder / name)
+        for cached_only in () if folder.is_dir() else (True, False):
+            for name in choices:
+                try:
+                    return str(hf_hub_download(self._model, name, local_files_only=cached_only))
+                except (OSError, ValueError) as error:
+                    cause = error
+        raise ToolError(
+            f"Cannot get {choices[0]} of the embedding model {self._model!r} "
+            f"({shorten(str(cause), 200)}). It is downloaded once from huggingface.co. With no "
+            "network, pass embeddings='local/FOLDER' for a folder that holds the model."
+        )
+
+
+class OpenAIEmbedder:
+    """Any server with OpenAI's `/embeddings`."""
+
+    def __init__(self, model: str, base_url: str | None, api_key: str | None) -> None:
+        if base_url and urlsplit(base_url).scheme not in ("http", "https"):
+            raise UsageError(f"`base_url` must start with http:// or https://, not {base_url!r}.")
+        self.name, self._model = f"openai/{model}", model
+        self._base_url, self._api_key = base_url, api_key
+
+    def embed(self, texts: Sequence[str]) -> list[Vector]:
+        body = self._post(json.dumps({"model": self._model, "input": list(texts)}).encode())
+        try:
+            items = sorted(json.loads(body)["data"], key=lambda item: item.get("index", 0))
+            vectors = [[float(number) for number in item["embedding"]] for item in items]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            vectors = []
+        sound = all(v and len(v) == len(vectors[0]) and math.isfinite(sum(v)) for v in vectors)
+        if len(vectors) != len(texts) or not sound:
+            raise ToolError(
+                f"The server did not give one embedding for each of {len(texts)} text(s). Check "
+                f"that `base_url` ends in /v1 and that {self._model!r} is an embedding model."
+            )
+        return vectors
+
+    def _post(self, body: bytes) -> bytes:
+        from http.client import HTTPException
+        from urllib.error import HTTPError
+        from urllib.request import Request, urlopen
+
+        base = self._base_url or os.environ.get("OPENAI_BASE_URL")
+        # OpenAI's key is not for whatever other server the program names.
+        key = (self._api_key or ("" if self._base_url else os.getenv("OPENAI_API_KEY", ""))).strip()
+        if not base and not key:
+            raise ToolError(f"{self.name} needs a key. Set OPENAI_API_KEY, or pass `base_url`.")
+        url = (base or "https://api.openai.com/v1").rstrip("/") + "/embeddings"
+        request = Request(url, body, {"Content-Type": "application/json"})
+        if key:
+            request.add_unredirected_header("Authorization", f"Bearer {key}")
+        for attempt in range(1, _ATTEMPTS + 1):
+            wait = 0.25 * 2**attempt
+            try:
+                with urlopen(request, timeout=120) as response:
+                    return bytes(response.read())
+            except HTTPError as error:
+                with error:
+                    problem = f"{error.code} {error.read(2000).decode(errors='replace')}"
+                if (error.code < 500 and error.code != 429) or "insufficient_quota" in problem:
+                    break
+                if (asked := error.headers.get("Retry-After", "")).isdecimal():
+                    wait = min(int(asked), 60)
+            except (OSError, HTTPException, ValueError) as error:
+                problem = str(error)
+            time.sleep(wait if attempt < _ATTEMPTS else 0)
+        problem = shorten(problem.replace(key, "[key]") if key else problem, 400)
+        raise ToolError(f"The embedding server at {urlsplit(url).hostname} failed: {problem}")
