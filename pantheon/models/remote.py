@@ -131,7 +131,8 @@ class RemoteModel:
                 if listener.heard or not isinstance(error, ProviderError):
                     raise
                 if type(error) is ProviderError and not error.retryable:
-                    if not drop_reasoning and _STALE_REASONING.search(said):
+                    stale = _STALE_REASONING.search(said) and writer.has_state(request.messages)
+                    if stale and not drop_reasoning:
                         drop_reasoning = True
                     # Another run may have met the same refusal, and adapted the writer already.
                     elif not _adapt(writer, request, said) and revision == writer.revision:

@@ -85,11 +85,12 @@ def check_anthropic(body):
 CHECKS = {"chat": check_chat, "responses": check_responses, "messages": check_anthropic}
 
 
-def check_history(messages, tools=ToolList()):
+def check_history(messages, tools=None):
     """Check, with no server, that Pantheon's messages make a valid request under each API."""
     for api, check in CHECKS.items():
         writer, _ = model(f"llamacpp-{api}/test")._codec
-        check(json.loads(writer.write(Request("", messages, tools), stream=False).data))
+        request = Request("", messages, tools or ToolList())
+        check(json.loads(writer.write(request, stream=False).data))
 
 
 def _parsed(arguments):

@@ -89,18 +89,21 @@ class Writer(ABC):
         key, messages = self._key, request.messages
         tools, names = request.tools.encoded.get(key) or self._encode_tools(request.tools)
         pieces = [each.encoded.get(key) or self._encode(each) for each in messages]
-        native: Json = {}
-        stale = len(messages) if drop_reasoning else 0
+        native: Json = {"fresh_start": True} if drop_reasoning else {}
+        stale = len(messages) if drop_reasoning else self._last_fresh_start(messages)
         if self.binds_reasoning:
             seed = crc32(request.instructions.encode(errors="replace"), crc32(tools))
             unbound, native["prefix"] = self._check_bindings(messages, seed)
             stale = max(stale, unbound)
-        stale = max(stale, self._last_fresh_start(messages))
         if stale:
             pieces[:stale] = map(self._stateless, messages[:stale])
-            native["fresh_start"] = stale == len(messages)
         conversation = self.conversation(request.instructions, pieces)
         return Body(b"".join([self._heads[stream], tools, *conversation, b"}"]), names, native)
+
+    def has_state(self, messages: Sequence[Message]) -> bool:
+        """Say whether any of the messages holds reasoning that this server made."""
+        own = (each for each in messages if isinstance(each, Reply) and each.origin == self.origin)
+        return any(part.native for reply in own for part in reply.parts)
 
     def drop_field(self, name: str, *, send_as: str | None = None) -> bool:
         """Stop sending a field that the user did not insist on. Say whether it was being sent."""

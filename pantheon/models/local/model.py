@@ -1,0 +1,178 @@
+"""The model that runs in this process."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pantheon.core.errors import ContextOverflowError, ModelError, UsageError
+from pantheon.core.extras import missing_extra
+from pantheon.core.messages import Part, Reply, Text, Thinking, Usage
+from pantheon.core.threads import Workers
+from pantheon.models.choice import EMBEDDED, ways_out
+from pantheon.models.listener import Listener
+from pantheon.models.local.call_formats import ends_a_call, read_calls, words_so_far
+from pantheon.models.local.conversation import template_messages, template_tools
+from pantheon.models.local.weights import find_weights
+from pantheon.models.options import Options
+from pantheon.models.protocol import Request
+from pantheon.models.think_tags import ThinkingFilter, split_thinking, untagged
+
+if TYPE_CHECKING:
+    from pantheon.models.local.runtime import Runtime
+
+logger = logging.getLogger("pantheon.models")
+
+DEFAULT_MAX_TOKENS = 1024
+_EMBEDDED_WINDOW = 32_768
+_LEAST_ROOM = 64
+
+
+class LocalModel:
+    """A chat model from the hub or a folder. Its weights load once and stay for the process."""
+
+    max_tools = None
+
+    def __init__(self, source: str, options: Options) -> None:
+        for name in ("base_url", "api_key", "headers", "reasoning", "extra_body"):
+            if getattr(options, name):
+                raise UsageError(f"{name}= does not apply to a model that runs in this process.")
+        self.name = f"local/{source}"
+        known = _EMBEDDED_WINDOW if self.name == EMBEDDED else None
+        self.context_window = options.context_window or known
+        self._source, self._options = source, options
+
+    def __repr__(self) -> str:
+        return f"model({self.name!r})"
+
+    async def respond(
+        self, request: Request, on_text: Callable[[str], None] | None = None
+    ) -> Reply:
+        if problem := missing_extra("local", "torch", "transformers"):
+            raise ModelError(f"{self.name} cannot run. {problem}\n{ways_out()}")
+        loop, cancelled, listener = asyncio.get_running_loop(), threading.Event(), Listener(on_text)
+        drafts: asyncio.Queue[str | None] = asyncio.Queue()
+
+        def show(draft: str) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(drafts.put_nowait, draft)
+
+        job = _engine(os.getpid()).workers.run(self._answer, request, on_text and show, cancelled)
+        job.add_done_callback(lambda _: drafts.put_nowait(None))
+        try:
+            while (draft := await drafts.get()) is not None:
+                listener.hear(draft[listener.heard :])
+            reply = job.result()
+        finally:
+            cancelled.set()
+            job.cancel()
+        listener.hear_rest(reply)
+        return reply
+
+    async def close(self) -> None:
+        """Do nothing: the weights are shared, and take seconds to load again."""
+
+    def _answer(
+        self, request: Request, show: Callable[[str], None] | None, cancelled: threading.Event
+    ) -> Reply:
+        engine = _engine(os.getpid())
+        folder = engine.folder(self._source)
+        try:
+            with engine.busy:
+                runtime = engine.runtime(folder, self.name)
+                return self._write(
+                    runtime, request, show, lambda: cancelled.is_set() or engine.exiting
+                )
+        except ContextOverflowError:
+            raise
+        except Exception as error:  # torch, jinja and safetensors share no narrower root.
+            raise ModelError(f"{self.name} failed: {str(error).rstrip('.')}.") from error
+
+    def _write(
+        self,
+        runtime: Runtime,
+        request: Request,
+        show: Callable[[str], None] | None,
+        cancelled: Callable[[], bool],
+    ) -> Reply:
+        tools = template_tools(request.tools)
+        prompt = runtime.encode(template_messages(request, runtime.control), tools)
+        window = self.context_window = self._options.context_window or runtime.context_window
+        if len(prompt) + _LEAST_ROOM > window:
+            raise ContextOverflowError(
+                f"The request has {len(prompt)} tokens, and {self.name} holds {window} with its "
+                "reply. Shorten it, or choose a larger model."
+            )
+        limit = min(self._options.max_tokens or DEFAULT_MAX_TOKENS, window - len(prompt))
+        tokens: list[int] = []
+        text, cut_off = "", False
+        for token in runtime.write(prompt, self._options.temperature or 0, cancelled):
+            tokens.append(token)
+            text = runtime.decode(tokens)
+            answer = ThinkingFilter().feed(text.rstrip("\ufffd"))  # Half a character reads as that.
+            if show:
+                show(words_so_far(answer))
+            # Small models go on to write calls that depend on the first, guessing its result.
+            if tools and ends_a_call(answer):
+                break
+            if cut_off := len(tokens) >= limit:
+                break
+        block, answer = split_thinking(text)
+        schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
+        words, calls = read_calls(answer, schemas, cut_off=cut_off)
+        parts: list[Part] = [Thinking(untagged(block))] if block else []
+        parts += [Text(words)] if words else []
+        parts += [replace(call, id=f"call_{os.urandom(6).hex()}") for call in calls[:1]]
+        usage = Usage(1, len(prompt), len(tokens), runtime.reused)
+        return Reply(tuple(parts), usage, "length" if cut_off else "stop", self.name, "local")
+
+
+class _Engine:
+    """The process's loaded models, and the one thread that runs them."""
+
+    def __init__(self) -> None:
+        self.workers = Workers(limit=1, linger=None)
+        self.busy = threading.Lock()
+        self.exiting = False
+        self._folders: dict[str, Path] = {}
+        self._runtimes: dict[Path, Runtime] = {}
+        atexit.register(self._stop)
+
+    def folder(self, source: str) -> Path:
+        if source not in self._folders:
+            self._folders[source] = find_weights(source)
+        return self._folders[source]
+
+    def runtime(self, folder: Path, name: str) -> Runtime:
+        if folder not in self._runtimes:
+            from pantheon.models.local.runtime import Runtime
+
+            self._runtimes[folder] = Runtime(folder)
+            if name == EMBEDDED:
+                logger.warning(
+                    "%s is a small model, fit for one simple step with a few tools. For a stronger "
+                    "one, set a provider's key such as OPENAI_API_KEY, or name one with model=, "
+                    "--model or PANTHEON_MODEL.",
+                    name,
+                )
+        return self._runtimes[folder]
+
+    def _stop(self) -> None:
+        # The process aborts if the interpreter ends while a thread is inside torch.
+        self.exiting = True
+        self.busy.acquire(timeout=30)
+
+
+@cache
+def _engine(process_id: int) -> _Engine:
+    """Return this process's engine. A forked child needs its own thread."""
+    return _Engine()

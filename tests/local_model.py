@@ -1,0 +1,35 @@
+"""The `local_model` fixture, for tests that run the embedded model."""
+
+import re
+import warnings
+
+import pytest
+
+from pantheon.models.choice import EMBEDDED
+from pantheon.models.local.weights import FetchError, find_weights
+from tests.support import need_module
+
+
+@pytest.fixture(scope="session")
+def local_model():
+    """The embedded model's name, once its files are on this machine."""
+    need_module("torch", "local")
+    need_module("transformers", "local")
+    try:
+        find_weights(EMBEDDED.removeprefix("local/"))
+    except FetchError as error:
+        if not _refused(error):
+            raise
+        reason = f"THE HUB REFUSED THE MODEL, SO NO REAL MODEL WAS TESTED: {error}"
+        reason = re.sub(r"\n.*", "", reason, flags=re.DOTALL)
+        warnings.warn(reason, stacklevel=1)
+        pytest.skip(reason)
+    return EMBEDDED
+
+
+def _refused(error):
+    while error is not None:
+        if getattr(getattr(error, "response", None), "status_code", 0) in (401, 403, 404, 429):
+            return True
+        error = error.__cause__
+    return False
