@@ -1,1 +1,49 @@
-"""Pantheon: a class is an agent's toolset."""
+"""Pantheon: a class is an agent's toolset, and a run is a YAML trace."""
+
+from pantheon.core.lazy import lazy_names
+
+TYPE_CHECKING = False  # Importing `typing` would slow down `pantheon --help`.
+
+if TYPE_CHECKING:
+    from pantheon.agent import Agent, Approve, Deny, Harness, Policy, Run
+    from pantheon.registry import bundle
+    from pantheon.toolset import (
+        Context,
+        Image,
+        Tool,
+        ToolError,
+        ToolOutput,
+        ToolResult,
+        ToolSet,
+        Toolset,
+        classes,
+        tool,
+    )
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        dict.fromkeys(["Agent", "Approve", "Deny", "Harness", "Policy", "Run"], ".agent")
+        | dict.fromkeys(["Context", "Image", "Tool", "ToolError", "ToolOutput"], ".toolset")
+        | dict.fromkeys(["ToolResult", "ToolSet", "Toolset", "classes", "tool"], ".toolset")
+        | {"bundle": ".registry", "load_ipython_extension": ".ipython"},
+    )
+
+__all__ = [
+    "Agent",
+    "Approve",
+    "Context",
+    "Deny",
+    "Harness",
+    "Image",
+    "Policy",
+    "Run",
+    "Tool",
+    "ToolError",
+    "ToolOutput",
+    "ToolResult",
+    "ToolSet",
+    "Toolset",
+    "bundle",
+    "classes",
+    "tool",
+]

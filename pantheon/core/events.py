@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from time import time as now
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from pantheon.core.messages import Json, Prompt, Reply, ToolCall, ToolResult, Usage
+from pantheon.core.messages import Image, Json, Prompt, Reply, ToolCall, ToolResult, Usage
 
 Status: TypeAlias = Literal["done", "paused", "limit"]
 Ending: TypeAlias = Literal["done", "paused", "limit", "cancelled", "failed"]
@@ -58,8 +58,19 @@ class Run:
     usage: Usage
     session_id: str
 
+    @property
+    def images(self) -> list[Image]:
+        """The pictures that the model itself made."""
+        replies = (event.reply for event in self.events if isinstance(event, ModelResponse))
+        return [image for reply in replies for image in reply.images]
+
     def __str__(self) -> str:
         return self.content
+
+    def _repr_html_(self) -> str:
+        from pantheon.core.display import run_html
+
+        return run_html(self)
 
 
 @dataclass(frozen=True, slots=True)

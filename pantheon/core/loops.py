@@ -5,7 +5,6 @@ theirs on the background loop, so they outlast any `asyncio.run` and can be clos
 """
 
 import asyncio
-import contextlib
 import functools
 import inspect
 import os
@@ -46,8 +45,13 @@ def can_run(loop: asyncio.AbstractEventLoop) -> bool:
     return loop.is_running() and loop not in _blocked
 
 
-def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run `coroutine` on the background loop and wait. Ctrl-C cancels it."""
+def block_on(
+    coroutine: Coroutine[Any, Any, T], meanwhile: Callable[[Future[Any]], object] | None = None
+) -> T:
+    """Run `coroutine` on the background loop and wait. Ctrl-C cancels it.
+
+    `meanwhile` gets the outcome to come, and may work on this thread until that is done.
+    """
     loop, caller = background_loop(), asyncio._get_running_loop()
     if caller is loop:
         coroutine.close()
@@ -59,11 +63,13 @@ def block_on(coroutine: Coroutine[Any, Any, T]) -> T:
     if caller is not None:
         _blocked.add(caller)
     try:
+        if meanwhile is not None:
+            meanwhile(errand.outcome)
         return errand.outcome.result()
-    except KeyboardInterrupt:
-        errand.cancel()
-        with contextlib.suppress(Exception, asyncio.CancelledError):
-            errand.outcome.result()
+    except BaseException:
+        if not errand.outcome.done():
+            errand.cancel()
+            errand.outcome.exception()
         raise
     finally:
         if caller is not None:

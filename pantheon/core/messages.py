@@ -142,6 +142,7 @@ class Reply(Encodable):
     model: str = ""
     origin: str = ""
     native: Json | None = None
+    images: tuple[Image, ...] = ()
 
     @property
     def text(self) -> str:
@@ -173,6 +174,11 @@ class ToolResult(Encodable):
     value: Any = field(default=None, repr=False, compare=False)
     images: tuple[Image, ...] = ()
     diff: str | None = None
+
+    def _repr_html_(self) -> str:
+        from pantheon.core.display import result_html
+
+        return result_html(self)
 
 
 Message: TypeAlias = Prompt | Reply | ToolResult

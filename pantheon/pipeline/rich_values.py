@@ -118,7 +118,7 @@ def _table(
     kind: str, shape: tuple[int, int], columns: list[str], rows: Callable[[int, int, bool], str]
 ) -> str:
     height, width = shape
-    lines = [f"{kind} of {height:,} rows and {width:,} columns.", *columns]
+    lines = [f"{kind}, {height:,} rows x {width:,} columns.", *columns]
     if width > _COLUMNS:
         lines.append(f"({width - _COLUMNS:,} more columns are not shown.)")
     if height > _WHOLE_ROWS:

@@ -59,6 +59,9 @@ class ToolSet:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
 
+    def _repr_html_(self) -> str:
+        return specs_html(self.name, self._tool_specs())
+
     @classes
     def Tools(cls) -> Sequence[type[Tool]]:
         """List `Tool` classes. Each is offered as `ToolsetName-ToolName`."""
@@ -211,6 +214,12 @@ def bind(toolset: ToolSet, specs: Iterable[ToolSpec]) -> tuple[ToolSpec, ...]:
         )
         for spec in specs
     )
+
+
+def specs_html(title: str, specs: Iterable[ToolSpec]) -> str:
+    from pantheon.core.display import tools_html
+
+    return tools_html(title, [(s.name, s.parameters, s.effect, s.description) for s in specs])
 
 
 def _refuse(problem: str, _: object) -> NoReturn:

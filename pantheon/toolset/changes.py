@@ -1,7 +1,5 @@
 """What each combinator does to one tool."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias, cast
@@ -77,7 +75,12 @@ def configured(name: str, fixed: Mapping[str, Any], options: Mapping[str, Any]) 
 
 
 def _called(spec: ToolSpec, name: str) -> ToolSpec:
-    return replace(spec, name=name, aliases=spec.aliases | {spec.name, spec.toolset})
+    return replace(
+        spec,
+        name=name,
+        former_names=(*spec.former_names, spec.name),
+        aliases=spec.aliases | {spec.toolset},
+    )
 
 
 def _variant(spec: ToolSpec, **changes: Any) -> ToolSpec:

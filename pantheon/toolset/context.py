@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Protocol
 
@@ -31,8 +32,17 @@ class AgentAccess(Protocol):
         """Return the tools that this conversation may call, deferred ones included."""
         ...
 
-    async def call_tool(self, name: str, args: Json) -> ToolResult:
-        """Make a call through the whole pipeline, recorded as part of the current one."""
+    async def call_tool(
+        self,
+        name: str,
+        args: Json,
+        *,
+        asking: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> ToolResult:
+        """Make a call through the whole pipeline, recorded as part of the current one.
+
+        `asking` is entered while a person is being asked to approve it.
+        """
         ...
 
     async def run(

@@ -63,7 +63,8 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         timeout (float): Seconds after which the call fails. By default there is no limit.
         available (Callable): A quick check that takes nothing or the toolset. While it returns
             false or raises, the tool is not offered.
-        concurrent (bool): Let calls in one reply overlap, as `read` and `network` calls do.
+        concurrent (bool): Whether calls in one reply may overlap. By default, only `read` and
+            `network` calls do.
         max_chars (int): How much of a result the model sees. By default, 20,000 characters.
         preview (Callable): Called like the tool, it returns what an approver is shown.
         exclude (bool): Hide an inherited tool.

@@ -86,7 +86,7 @@ def behaviour(options: ToolOptions) -> dict[str, Any]:
     return {
         "effect": options.get("effect", "execute"),
         "timeout": options.get("timeout"),
-        "concurrent": options.get("concurrent", False),
+        "concurrent": options.get("concurrent"),
         "max_chars": options.get("max_chars", MAX_CHARS),
         "available": check if check is None or takes_argument(check) else lambda _: check(),
     }

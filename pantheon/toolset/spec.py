@@ -7,21 +7,20 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from pantheon.core.errors import UsageError
+from pantheon.core.events import PendingCall
 from pantheon.core.loops import settled
-from pantheon.core.messages import Json
+from pantheon.core.messages import Json, ToolResult
 from pantheon.toolset.context import MAX_CHARS, Context
 
 if TYPE_CHECKING:
-    from pantheon.core.events import PendingCall
-    from pantheon.core.messages import ToolResult
     from pantheon.toolset.base import ToolSet
 
 Effect: TypeAlias = Literal["read", "write", "execute", "network", "desktop"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)
 
-BeforeHook: TypeAlias = "Callable[[Context[Any], PendingCall], object]"
-AfterHook: TypeAlias = "Callable[[Context[Any], PendingCall, ToolResult], object]"
-ToolFilter: TypeAlias = "Callable[[Context[Any], ToolSpec], object]"
+BeforeHook: TypeAlias = Callable[[Context[Any], PendingCall], object]
+AfterHook: TypeAlias = Callable[[Context[Any], PendingCall, ToolResult], object]
+ToolFilter: TypeAlias = Callable[[Context[Any], "ToolSpec"], object]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +46,8 @@ class ToolSpec:
         preview: Says what a call would change, and changes nothing.
         toolset: The name of the toolset that offers it.
         owner: The instance whose state it uses. Calls to one owner keep their order.
-        aliases: Every earlier name of the tool and its toolsets, so that a policy still matches.
+        former_names: What it was called before each rename, so that a policy still matches.
+        aliases: Other names that a policy may use: its class's, its bundles', its toolset's.
         identity: Equal for the same tool reached by two routes.
         filters: All must pass, at each request, for it to be offered.
         deferred: Whether the model must search for it before it is offered.
@@ -61,12 +61,13 @@ class ToolSpec:
     origin: str
     effect: Effect = "execute"
     timeout: float | None = None
-    concurrent: bool = False
+    concurrent: bool | None = None
     max_chars: int = MAX_CHARS
     available: Callable[[Any], object] | None = None
     preview: Action | None = None
     toolset: str = ""
     owner: ToolSet | None = None
+    former_names: tuple[str, ...] = ()
     aliases: frozenset[str] = frozenset()
     identity: Hashable = field(default_factory=object)
     filters: tuple[ToolFilter, ...] = ()
@@ -77,7 +78,12 @@ class ToolSpec:
     @property
     def names(self) -> frozenset[str]:
         """Everything that a policy may call this tool."""
-        return self.aliases | {self.name, self.toolset, self.effect}
+        return self.aliases | {self.name, self.toolset, self.effect, *self.former_names}
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether it may run beside its like in the same toolset."""
+        return self.effect in ("read", "network") if self.concurrent is None else self.concurrent
 
     async def why_unavailable(self) -> str | None:
         """Run the availability check, and return the reason if it fails. Never raises."""

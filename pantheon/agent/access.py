@@ -1,0 +1,117 @@
+"""The agent as its toolsets may use it, inside a conversation and outside any."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from pantheon.agent.settings import Settings
+from pantheon.core.errors import ModelError, ToolError
+from pantheon.core.events import Run, StateSaved
+from pantheon.core.loops import on_loop
+from pantheon.core.messages import Image, Json, Prompt, Reply, ToolResult
+from pantheon.models.protocol import Request
+from pantheon.pipeline.rendering import as_json
+from pantheon.toolset.spec import ToolFilter, ToolSpec
+
+if TYPE_CHECKING:
+    from pantheon.agent.state import RunState
+
+_NO_CONVERSATION = "This can be done only during a tool call."
+
+
+class Unattended:
+    """What a shared toolset gets in `setup`: the agent, but no conversation."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    async def ask(self, prompt: Sequence[str | Image], model: Any = None) -> str:
+        return (await self._respond(prompt, model)).text
+
+    async def run(
+        self,
+        prompt: str,
+        *,
+        user: str | None = None,
+        tools: Collection[str] | None = None,
+        trace: Any = None,
+    ) -> Run:
+        from pantheon.agent.runs import Order, execute, traces_for
+
+        settings = replace(self._settings, approve=None, may_pause=False)
+        if tools is not None:
+            settings = replace(settings, tool_filter=_narrowed(settings.tool_filter, set(tools)))
+        if trace is not None:
+            settings = replace(settings, traces=traces_for(trace))
+        try:
+            return await execute(settings, Order(prompt=prompt, user=user))
+        finally:
+            for each in settings.traces if trace is not None else ():
+                each.close()
+
+    async def tools(self) -> Sequence[ToolSpec]:
+        return list(self._settings.toolbox.known_specs().values())
+
+    async def call_tool(
+        self,
+        name: str,
+        args: Json,
+        *,
+        asking: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> ToolResult:
+        raise ToolError(_NO_CONVERSATION)
+
+    def recall(self, key: str) -> Any:
+        return None
+
+    async def save(self, key: str, value: Any, *, reminder: str | None = None) -> None:
+        raise ToolError(_NO_CONVERSATION)
+
+    async def _respond(self, prompt: Sequence[str | Image], choice: Any) -> Reply:
+        model = self._settings.resources.model(self._settings.model if choice is None else choice)
+        pictures = any(isinstance(part, Image) for part in prompt)
+        if pictures and not getattr(model, "takes_images", True):
+            raise ModelError(f"The model {model.name} takes no images. Name one that does.")
+        return await model.respond(Request("", [Prompt(tuple(prompt))]))
+
+
+class Access(Unattended):
+    """What a tool gets while it serves one call. The work is done on the run's own loop."""
+
+    def __init__(self, run_state: RunState, call_id: str) -> None:
+        super().__init__(run_state.settings)
+        self.run_state, self._call_id = run_state, call_id
+
+    async def ask(self, prompt: Sequence[str | Image], model: Any = None) -> str:
+        reply = await on_loop(self.run_state.loop, self._respond(prompt, model))
+        self.run_state.usage += reply.usage
+        return reply.text
+
+    async def tools(self) -> Sequence[ToolSpec]:
+        offer = self.run_state.offer
+        return list({**offer.shown, **offer.deferred}.values())
+
+    async def call_tool(
+        self,
+        name: str,
+        args: Json,
+        *,
+        asking: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> ToolResult:
+        state = self.run_state
+        return await on_loop(state.loop, state.call_tool(name, args, self._call_id, asking))
+
+    def recall(self, key: str) -> Any:
+        return as_json(self.run_state.conversation.recall(key))
+
+    async def save(self, key: str, value: Any, *, reminder: str | None = None) -> None:
+        journal = self.run_state.journal
+        event = StateSaved(*journal.source, key, as_json(value), as_json(reminder))
+        await on_loop(self.run_state.loop, journal.record(event))
+
+
+def _narrowed(only: ToolFilter | None, names: set[str]) -> ToolFilter:
+    return lambda ctx, spec: spec.name in names and (only is None or only(ctx, spec))

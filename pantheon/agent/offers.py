@@ -1,0 +1,142 @@
+"""Choosing, at each request, which tools the model is offered and what it is told."""
+
+import logging
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pantheon.agent.own_tools import LOADED, own_spec
+from pantheon.core.errors import UsageError, did_you_mean
+from pantheon.core.loops import settled
+from pantheon.core.text import well_formed
+from pantheon.models.protocol import ToolDefinition, ToolList
+from pantheon.pipeline.offer import Offer
+from pantheon.pipeline.policy import Policy
+from pantheon.session.conversation import Conversation
+from pantheon.toolset.base import ToolSet
+from pantheon.toolset.context import Context
+from pantheon.toolset.functions import takes_argument
+from pantheon.toolset.spec import EFFECTS, ToolFilter, ToolSpec
+
+log = logging.getLogger("pantheon")
+
+_OWN_TOOLS = 2
+_TOOL_LISTS_KEPT = 32
+
+
+class Offers:
+    """Makes one agent's offers, keeping what conversations can share."""
+
+    def __init__(self) -> None:
+        self._tool_lists: dict[object, ToolList] = {}
+        self._reported: set[str] = set()
+
+    async def choose(
+        self,
+        specs: Iterable[ToolSpec],
+        ctx: Context[Any],
+        conversation: Conversation,
+        only: ToolFilter | None,
+        limit: int | None,
+    ) -> Offer:
+        """Sort tools into shown, deferred and unavailable. `limit` is the provider's."""
+        shown: dict[str, ToolSpec] = {}
+        deferred: dict[str, ToolSpec] = {}
+        unavailable: dict[str, str] = {}
+        for spec in specs:
+            if (only or spec.filters) and not await _passes(spec, only, ctx):
+                continue
+            if spec.available and (reason := await spec.why_unavailable()):
+                unavailable[spec.name] = reason
+                self._report(spec, reason)
+            else:
+                (deferred if spec.deferred else shown)[spec.name] = spec
+        if (
+            limit is not None
+            and len(shown) + _OWN_TOOLS * bool(deferred or conversation.artifacts) > limit
+        ):
+            # Half of the places stay free for what the model finds.
+            for name in list(shown)[max(limit - _OWN_TOOLS, 0) // 2 :]:
+                deferred[name] = shown.pop(name)
+        if deferred:
+            room = len(deferred) if limit is None else max(limit - _OWN_TOOLS - len(shown), 1)
+            loaded = [name for name in conversation.recall(LOADED) or () if name in deferred]
+            shown.setdefault("search_tools", own_spec("search_tools"))
+            shown |= {name: deferred[name] for name in loaded[-room:]}
+        if conversation.artifacts:
+            shown.setdefault("read_artifact", own_spec("read_artifact"))
+        return Offer(shown, deferred, unavailable)
+
+    def tool_list(self, offer: Offer) -> ToolList:
+        """Return the offer as a model takes it: the same object for the same tools."""
+        specs = offer.shown.values()
+        # A kept list keeps its schemas alive, so their ids cannot be reused.
+        key = tuple([(spec.name, spec.description, id(spec.parameters)) for spec in specs])
+        if (found := self._tool_lists.get(key)) is None:
+            if len(self._tool_lists) >= _TOOL_LISTS_KEPT:
+                self._tool_lists.clear()
+            definitions = (ToolDefinition(s.name, s.description, s.parameters) for s in specs)
+            found = self._tool_lists[key] = ToolList(tuple(definitions))
+        return found
+
+    def check_rules(self, policy: Policy, specs: Iterable[ToolSpec]) -> None:
+        """Warn, once each, of names in a policy that match nothing."""
+        rules = (*policy.ask, *policy.deny, *policy.allow)
+        names = {rule for rule in rules if isinstance(rule, str)} - self._reported - set(EFFECTS)
+        if not names:
+            return
+        self._reported |= names
+        known = {"search_tools", "read_artifact", *EFFECTS}
+        for spec in specs:
+            known |= spec.names | getattr(spec.owner, "_delegated_names", set)()
+        for name in sorted(names - known):
+            warnings.warn(
+                f"The policy rule {name!r} matches no effect, tool or toolset."
+                + did_you_mean(name, known),
+                stacklevel=2,
+            )
+
+    def _report(self, spec: ToolSpec, reason: str) -> None:
+        if (key := f"{spec.toolset}: {reason}") not in self._reported and len(
+            self._reported
+        ) < 1000:
+            self._reported.add(key)
+            lacking = spec.owner is not None and spec.owner._missing_requirement()
+            what = f"toolset {spec.toolset!r}" if lacking else f"tool {spec.name!r}"
+            log.log(
+                logging.WARNING if lacking else logging.INFO, "The %s is left out. %s", what, reason
+            )
+
+
+async def instructions_for(
+    own: object, toolsets: Sequence[ToolSet], offer: Offer, ctx: Context[Any]
+) -> str:
+    """Join the agent's instructions with those of each toolset that has a tool on offer."""
+    texts = [await _text(own, ctx)]
+    owners = {id(o): o for toolset in toolsets for o in toolset._owners() if o.instructions}
+    if owners:
+        offered = {id(spec.owner) for spec in offer.shown.values()}
+        for key, owner in owners.items():
+            if key in offered or not owner._tool_specs():
+                texts.append(await _text(owner.instructions, ctx))
+    return "\n\n".join(dict.fromkeys(filter(None, texts)))
+
+
+async def _text(instructions: Any, ctx: Context[Any]) -> str:
+    if callable(instructions):
+        made = instructions(ctx) if takes_argument(instructions) else instructions()
+        instructions = await settled(made)
+    if not isinstance(instructions, str | None):
+        raise UsageError(f"Instructions must be text, not {instructions!r:.80}.")
+    return well_formed(instructions or "")
+
+
+async def _passes(spec: ToolSpec, only: ToolFilter | None, ctx: Context[Any]) -> bool:
+    try:
+        for predicate in (only, *spec.filters) if only else spec.filters:
+            if not await settled(predicate(ctx, spec)):
+                return False
+    except Exception:
+        log.exception("A filter raised, so the tool %r is not offered.", spec.name)
+        return False
+    return True

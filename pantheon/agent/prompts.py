@@ -1,0 +1,49 @@
+"""From what a program passes as a prompt to what the model is sent."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from pantheon.core.errors import ToolError, UsageError
+from pantheon.core.messages import Image, Prompt
+from pantheon.core.text import well_formed
+from pantheon.core.threads import in_thread
+
+PromptPart: TypeAlias = str | os.PathLike[str] | Image
+PromptLike: TypeAlias = PromptPart | Sequence[PromptPart]
+
+MAX_FILE_BYTES = 50_000_000
+
+
+async def make_prompt(given: PromptLike) -> Prompt:
+    """Read any files into the prompt. A string is always text, never a path."""
+    parts: list[str | Image] = []
+    for part in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(part, os.PathLike):
+            part = await in_thread(_read, Path(part))
+        if not isinstance(part, str | Image):
+            raise UsageError(
+                f"A prompt is text, or a list of text, Path and Image, not {part!r:.80}."
+            )
+        parts.append(well_formed(part) if isinstance(part, str) else part)
+    if not any(isinstance(part, Image) or part.strip() for part in parts):
+        raise UsageError("The prompt is empty. Say what the agent should do.")
+    return Prompt(tuple(part for part in parts if part))
+
+
+def _read(path: Path) -> str | Image:
+    from pantheon.toolsets.documents.formats import document_text
+    from pantheon.toolsets.documents.images import fit_image, is_image
+
+    try:
+        if not path.is_file():
+            raise ToolError("There is no such file.")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ToolError("It is over 50 MB. Attach FileManagerToolSet, which reads in pages.")
+        data = path.read_bytes()
+        if is_image(data[:64]):
+            return fit_image(data).image
+        return f"[The file {path.name}]\n{document_text(data, path.name)}"
+    except (OSError, ToolError) as error:
+        raise UsageError(f"The prompt's file {str(path)!r} cannot be read. {error}") from error

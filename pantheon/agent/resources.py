@@ -1,0 +1,141 @@
+"""What an agent keeps between runs, and releasing it: on request, when idle, and at exit."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import sys
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from pantheon.agent.conversations import Conversations
+from pantheon.agent.offers import Offers
+from pantheon.agent.toolbox import Toolbox
+from pantheon.core.errors import UsageError
+from pantheon.core.loops import background_loop, uninterrupted
+from pantheon.models.choice import resolve_model
+from pantheon.models.protocol import Model
+
+if TYPE_CHECKING:
+    from pantheon.session.trace import Trace
+
+ModelChoice: TypeAlias = str | Model | Sequence[str | Model] | None
+
+_MODELS_KEPT = 64
+_SECONDS_AT_EXIT = 20
+
+
+class Resources:
+    """It does not refer to its agent, so that it can be released once the agent is collected.
+
+    Attributes:
+        finished_sessions: Conversations that sync code is done with. The next call ends them.
+        finished_toolboxes: Likewise, those of overrides that are over.
+        keep_alive: An agent that this one borrows from.
+    """
+
+    def __init__(
+        self,
+        agent: object,
+        name: str,
+        toolbox: Toolbox,
+        store: Any,
+        traces: Sequence[Trace],
+        idle_timeout: float | None,
+    ) -> None:
+        if idle_timeout is not None and not idle_timeout > 0:
+            raise UsageError(f"`idle_timeout` must be above 0 or None, not {idle_timeout!r}.")
+        opened = store
+        if store is not None:
+            from pantheon.session.stores import open_store
+
+            opened = open_store(store)
+        self.conversations = Conversations(name, opened)
+        self.offers = Offers()
+        self.toolboxes = [toolbox]
+        self.finished_sessions: list[str] = []
+        self.finished_toolboxes: list[Toolbox] = []
+        self.keep_alive: object = None
+        self._own_store = opened if opened is not store else None
+        self._traces, self._idle_timeout = traces, idle_timeout
+        self._models: dict[object, Model] = {}
+        self._sweeper: concurrent.futures.Future[None] | None = None
+        weakref.finalize(agent, self._abandon)
+
+    def model(self, choice: ModelChoice) -> Model:
+        """Return the same model for the same choice, so that it keeps its connections."""
+        parts = choice if isinstance(choice, list | tuple) else [choice]
+        # A kept model keeps the objects that it was made from, so their ids cannot be reused.
+        key = tuple([part if isinstance(part, str) else id(part) for part in parts])
+        if (found := self._models.get(key)) is None:
+            if len(self._models) >= _MODELS_KEPT:
+                self._models.pop(next(iter(self._models)), None)
+            found = self._models[key] = resolve_model(choice)
+        return found
+
+    async def end(self, session_id: str) -> None:
+        for toolbox in list(self.toolboxes):
+            await toolbox.end(session_id)
+        if self.conversations.store is not None:
+            self.conversations.forget(session_id)
+
+    async def release_finished(self) -> None:
+        while self.finished_sessions:
+            await uninterrupted(self.end(self.finished_sessions.pop()))
+        while self.finished_toolboxes:
+            self.toolboxes.remove(toolbox := self.finished_toolboxes.pop())
+            await uninterrupted(toolbox.close())
+
+    def watch_for_idleness(self) -> None:
+        """Start releasing idle conversations, if that is not under way."""
+        if self._sweeper is None and self._idle_timeout is not None:
+            sweep = _sweep(weakref.ref(self), self._idle_timeout)
+            self._sweeper = asyncio.run_coroutine_threadsafe(sweep, background_loop())
+
+    async def release_idle(self, seconds: float) -> None:
+        await self.release_finished()
+        for toolbox in list(self.toolboxes):
+            for session_id in toolbox.idle(seconds):
+                if not self.conversations.in_use(session_id):
+                    await toolbox.end(session_id)
+        self.conversations.unload_idle(seconds)
+
+    async def close(self) -> None:
+        await self._close_toolsets()
+        for model in list(self._models.values()):
+            if close := getattr(model, "close", None):
+                await close()
+        for trace in self._traces:
+            trace.close()
+
+    async def _close_toolsets(self) -> None:
+        if (sweeper := self._sweeper) is not None:
+            self._sweeper = None
+            sweeper.cancel()
+        await self.release_finished()
+        for toolbox in list(self.toolboxes):
+            await toolbox.close()
+        if self._own_store is not None:
+            await self._own_store.close()
+
+    def _abandon(self) -> None:
+        """Close for an agent that was collected, or is left at exit. Models close themselves."""
+        if sys.is_finalizing() or not (self._sweeper or any(t.is_open for t in self.toolboxes)):
+            return
+        try:
+            closing = asyncio.run_coroutine_threadsafe(self._close_toolsets(), background_loop())
+        except RuntimeError:  # No thread can start, so no toolset had anything to clean up.
+            return
+        if not threading.main_thread().is_alive() and asyncio._get_running_loop() is None:
+            concurrent.futures.wait([closing], _SECONDS_AT_EXIT)
+
+
+async def _sweep(resources: weakref.ref[Resources], timeout: float) -> None:
+    while True:
+        await asyncio.sleep(min(timeout / 4, 30))
+        if (alive := resources()) is None:
+            return
+        await uninterrupted(alive.release_idle(timeout))
+        del alive

@@ -1,0 +1,192 @@
+"""An agent's tools, and the lifetime of the instances behind them."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from pantheon.agent.attachments import Attachment, Source
+from pantheon.core.errors import UsageError, did_you_mean
+from pantheon.core.loops import Mutex, uninterrupted
+from pantheon.toolset.base import ToolSet
+from pantheon.toolset.context import Context
+from pantheon.toolset.lifecycle import Lifecycle
+from pantheon.toolset.spec import ToolSpec, refuse_clashes
+
+log = logging.getLogger("pantheon")
+
+_LOSSES_REMEMBERED = 10_000
+
+
+@dataclass(slots=True)
+class _Kit:
+    """One conversation's own instances."""
+
+    instances: dict[Attachment, ToolSet] = field(default_factory=dict)
+    mutex: Mutex = field(default_factory=Mutex)
+    last_used: float = field(default_factory=monotonic)
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    """The toolsets that are ready for a conversation.
+
+    Attributes:
+        new: Those that were made just now, so know nothing of its earlier calls.
+        lost: The names of those that dropped its state since it last ran.
+    """
+
+    toolsets: Sequence[ToolSet] = ()
+    new: Sequence[ToolSet] = ()
+    lost: Sequence[str] = ()
+
+
+class Toolbox:
+    """Plain functions and attached toolsets. Each instance is set up on first use."""
+
+    def __init__(self, sources: Iterable[Source] = (), functions: Iterable[ToolSpec] = ()) -> None:
+        self.functions = {spec.name: spec for spec in functions}
+        self.attachments: dict[str, Attachment] = {}
+        self._kits: dict[str, _Kit] = {}
+        self._held: dict[object, list[Lifecycle]] = {}
+        self._losses: dict[str, list[str]] = {}
+        if not isinstance(sources, Iterable) or isinstance(sources, str):
+            raise UsageError(f"`toolsets` takes a list, such as toolsets=[{sources!r}].")
+        for attachment in map(Attachment.of, sources):
+            if attachment.name in self.attachments:
+                raise UsageError(
+                    f"Two toolsets are named {attachment.name!r}. Give one another name, or "
+                    'attach it as `toolset.prefixed("x")`.'
+                )
+            self.attachments[attachment.name] = attachment
+        self.known_specs()
+
+    @property
+    def sources(self) -> list[Source]:
+        return [attachment.source for attachment in self.attachments.values()]
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._held)
+
+    def known_specs(self, adding: Attachment | None = None) -> dict[str, ToolSpec]:
+        """Return the tools that are known with no conversation. Raise if two names clash."""
+        attachments = self.attachments | ({adding.name: adding} if adding else {})
+        attached = [spec for each in attachments.values() for spec in each.known_specs()]
+        return refuse_clashes([*self.functions.values(), *attached])
+
+    def add_function(self, spec: ToolSpec) -> None:
+        old = self.functions.get(spec.name)
+        if old is not None and old.origin == spec.origin:
+            log.info("The tool %r was defined again, and replaces the earlier one.", spec.name)
+        elif old is not None:
+            refuse_clashes([old, spec])
+        refuse_clashes([*(s for a in self.attachments.values() for s in a.known_specs()), spec])
+        self.functions[spec.name] = spec
+
+    async def attach(self, source: Source, ctx: Context[Any]) -> None:
+        attachment = Attachment.of(source)
+        self.known_specs(adding=attachment)
+        if (old := self.attachments.get(attachment.name)) is not None:
+            if old.source is source:
+                return
+            log.info("The toolset %r was attached again, and replaces the earlier one.", old.name)
+            if _share_state(old.shared, attachment.shared):
+                await self._acquire(attachment, attachment.shared, ctx)
+            await self.detach(old.name)  # First, as it may hold a port or a lock.
+        try:
+            await self._acquire(attachment, attachment.shared, ctx)
+            self.known_specs(adding=attachment)  # Some toolsets learn their tools in `setup`.
+        except BaseException:
+            await uninterrupted(self._release(attachment))
+            raise
+        self.attachments = self.attachments | {attachment.name: attachment}
+
+    async def detach(self, name: str) -> None:
+        made = (pair for kit in self._kits.values() for pair in kit.instances.items())
+        by_name = {instance.name: attachment for attachment, instance in made} | self.attachments
+        if name not in by_name:
+            raise UsageError(f"No toolset named {name!r} is attached.{did_you_mean(name, by_name)}")
+        attachment = by_name[name]
+        self.attachments = {
+            n: each for n, each in self.attachments.items() if each is not attachment
+        }
+        await self._release(attachment)
+        for session_id, kit in list(self._kits.items()):
+            if kit.instances.pop(attachment, None) is not None:
+                await self._release((attachment, session_id))
+
+    async def open(self, ctx: Context[Any], outside: Context[Any]) -> Opened:
+        """Ready every toolset for the conversation of `ctx`. Shared ones are given `outside`."""
+        if not self.attachments:
+            return Opened()
+        kit = self._kits.get(ctx.session_id) or self._kits.setdefault(ctx.session_id, _Kit())
+        toolsets, new, lost = [], [], self._losses.pop(ctx.session_id, [])
+        async with kit.mutex:
+            for attachment in self.attachments.values():
+                if (toolset := attachment.shared) is not None:
+                    restarted = await self._acquire(attachment, toolset, outside)
+                else:
+                    if (toolset := kit.instances.get(attachment)) is None:
+                        toolset = kit.instances[attachment] = await attachment.make(ctx)
+                        new.append(toolset)
+                    restarted = await self._acquire((attachment, ctx.session_id), toolset, ctx)
+                toolsets.append(toolset)
+                lost += [toolset.name] * restarted
+        return Opened(toolsets, new, lost)
+
+    def touch(self, session_id: str) -> None:
+        if kit := self._kits.get(session_id):
+            kit.last_used = monotonic()
+
+    def idle(self, seconds: float) -> list[str]:
+        """Return the conversations whose toolsets have not been used for `seconds`."""
+        now = monotonic()
+        return [each for each, kit in list(self._kits.items()) if now - kit.last_used >= seconds]
+
+    async def end(self, session_id: str) -> None:
+        """Close a conversation's own instances, and its share of the others."""
+        if (kit := self._kits.pop(session_id, None)) is None:
+            return
+        shared = [a for a in self.attachments.values() if a.shared is not None]
+        held = [*shared, *((attachment, session_id) for attachment in kit.instances)]
+        for lifecycle in dict.fromkeys(each for key in held for each in self._held.get(key, ())):
+            try:
+                if await lifecycle.toolset._end_conversation(session_id):
+                    self._losses.setdefault(session_id, []).append(lifecycle.toolset.name)
+            except Exception:
+                log.exception(
+                    "The toolset %r failed to end a conversation.", lifecycle.toolset.name
+                )
+        while len(self._losses) > _LOSSES_REMEMBERED:
+            del self._losses[next(iter(self._losses))]
+        for attachment in reversed(kit.instances):
+            await self._release((attachment, session_id))
+
+    async def close(self) -> None:
+        """Close every instance. They are set up again if the agent is used again."""
+        for session_id in list(self._kits):
+            await self.end(session_id)
+        for key in reversed(list(self._held)):
+            await self._release(key)
+
+    async def _acquire(self, key: object, toolset: ToolSet | None, ctx: Context[Any]) -> bool:
+        restarted = False
+        for owner in toolset._owners() if toolset is not None else ():
+            lifecycle = Lifecycle.of(owner)
+            if not lifecycle.ready_for(key):
+                held = self._held.setdefault(key, [])
+                held += [] if lifecycle in held else [lifecycle]
+                restarted |= await lifecycle.acquire(key, ctx)
+        return restarted
+
+    async def _release(self, key: object) -> None:
+        for lifecycle in reversed(self._held.pop(key, [])):
+            await lifecycle.release(key)
+
+
+def _share_state(old: ToolSet | None, new: ToolSet | None) -> bool:
+    if old is None or new is None:
+        return False
+    return any(a is b for a in old._owners() for b in new._owners())

@@ -1,0 +1,143 @@
+"""Running a tool's own code, and turning every way that it can end into a result."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pantheon.core.errors import ToolError
+from pantheon.core.events import PendingCall
+from pantheon.core.loops import settled
+from pantheon.core.messages import Json, ToolCall, ToolResult
+from pantheon.core.threads import in_thread
+from pantheon.pipeline.rendering import drain, gathered, render
+from pantheon.toolset.context import Context
+from pantheon.toolset.lifecycle import Lifecycle
+from pantheon.toolset.output import ToolOutput
+from pantheon.toolset.spec import Action, ToolSpec
+
+log = logging.getLogger("pantheon")
+
+_THREAD_ADVICE = (
+    " The programmer can fix this: set `single_thread = True` on the toolset, open the object in "
+    "a sync `setup` method, and use it from sync tools."
+)
+_LOOP_ADVICE = (
+    " The programmer can fix this: open async resources in the toolset's `async def setup`, or use "
+    "`await` throughout or `run_sync` throughout."
+)
+
+
+class Paused(Exception):  # noqa: N818
+    """Raised by a tool that runs another agent, when that agent's calls wait for approval."""
+
+    def __init__(self, pending: Sequence[PendingCall]) -> None:
+        self.pending = pending
+
+
+async def invoke(spec: ToolSpec, call: ToolCall, final: Json, ctx: Context[Any]) -> ToolResult:
+    """Run the tool between its hooks. Only cancellation and `Paused` get out."""
+    hooked = None
+    if spec.before or spec.after:
+        hooked = PendingCall(call.id, call.tool_name, final, None, spec.effect, spec.toolset)
+    try:
+        for before in spec.before:
+            assert hooked is not None
+            await settled(before(ctx, hooked))
+        output = await _within_timeout(spec, final, ctx)
+        result = ToolResult(
+            call.id,
+            call.tool_name,
+            "success",
+            str(output.content),
+            output.value,
+            tuple(output.images),
+            output.diff,
+        )
+    except Paused:
+        raise
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and being_cancelled():
+            raise
+        result = failure(call, error)
+    for after in spec.after:
+        assert hooked is not None
+        try:
+            result = _revised(result, await settled(after(ctx, hooked, result)))
+        except Exception as error:  # The hook may exist to hide something, so the result is lost.
+            result = failure(call, error)
+    return result
+
+
+async def perform(spec: ToolSpec, action: Action, final: Json, ctx: Context[Any]) -> Any:
+    """Call a tool or its preview on the thread or loop where it belongs."""
+    if spec.owner is not None:
+        return await Lifecycle.of(spec.owner).run(action.call, action.is_async, final, ctx)
+    if action.is_async:
+        return await settled(action.call(final, ctx))
+    return await settled(await in_thread(action.call, final, ctx))
+
+
+def failure(call: ToolCall, error: BaseException) -> ToolResult:
+    """Return the result of a call that raised, logging the traceback unless it was deliberate."""
+    if isinstance(error, ToolError):
+        return ToolResult(call.id, call.tool_name, "failed", str(error), error.value, error.images)
+    log.warning("The tool %r raised an exception.", call.tool_name, exc_info=error)
+    return ToolResult(call.id, call.tool_name, "failed", _described(error), error)
+
+
+def being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+async def _within_timeout(spec: ToolSpec, final: Json, ctx: Context[Any]) -> ToolOutput:
+    if spec.timeout is None:
+        return await _output(spec, final, ctx)
+    try:
+        async with asyncio.timeout(spec.timeout) as clock:
+            return await _output(spec, final, ctx)
+    except TimeoutError:
+        if not clock.expired():
+            raise
+    aftermath = "was stopped" if spec.action.is_async else "may still be running"
+    raise ToolError(f"The call timed out after {spec.timeout:g} seconds, and {aftermath}.")
+
+
+async def _output(spec: ToolSpec, final: Json, ctx: Context[Any]) -> ToolOutput:
+    value = await perform(spec, spec.action, final, ctx)
+    if type(value) is str:
+        return ToolOutput(value, value)
+    if value is None or isinstance(value, ToolOutput | int | float):
+        return render(value)
+    if isinstance(value, AsyncIterator) and not inspect.isgenerator(value):
+        return await in_thread(gathered, await drain(value))
+    if isinstance(value, Iterator) and spec.owner is not None:
+        # A generator or a cursor runs the toolset's own code as it is read.
+        output: ToolOutput = await Lifecycle.of(spec.owner).run(render, False, value)
+        return output
+    return await in_thread(render, value)
+
+
+def _revised(result: ToolResult, revision: object) -> ToolResult:
+    if isinstance(revision, ToolResult):
+        return replace(revision, call_id=result.call_id, tool_name=result.tool_name)
+    if isinstance(revision, str):
+        return replace(result, content=revision, value=revision, diff=None)
+    return result
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "\n".join(_described(each) for each in error.exceptions)
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    if "same thread" in text:
+        text += _THREAD_ADVICE
+    elif any(sign in text for sign in ("different loop", "different event loop", "loop is closed")):
+        text += _LOOP_ADVICE
+    return f"{type(error).__name__}: {text}".removesuffix(": ")

@@ -1,0 +1,133 @@
+"""Which calls run freely, which need a person's approval, and which never run."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+from pantheon.core.errors import UsageError
+from pantheon.core.events import PendingCall
+from pantheon.core.loops import settled
+from pantheon.toolset.base import ToolSet
+from pantheon.toolset.spec import ToolSpec
+
+Rule: TypeAlias = str | Callable[[PendingCall], object]
+Verdict: TypeAlias = Literal["allow", "ask", "deny"]
+
+_PLAIN_COMMAND = re.compile(r"""[\w \t@%+=:,./~*?'"-]+""")
+
+
+@dataclass(frozen=True, slots=True)
+class Approve:
+    """A decision to let a call run.
+
+    Attributes:
+        args: Arguments to use in place of all of the model's. They are validated as usual.
+        remember: Stop asking about this tool for the rest of the conversation.
+    """
+
+    args: Mapping[str, Any] | None = None
+    remember: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Deny:
+    """A decision not to let a call run. The model is told the reason."""
+
+    reason: str | None = None
+
+
+Decision: TypeAlias = bool | Approve | Deny
+Approver: TypeAlias = Callable[[PendingCall], Any]
+
+
+class Policy:
+    """Rules for calls. One that no rule matches runs.
+
+    A rule is an effect, a tool's name, a toolset's name, or a predicate, sync or async, on the
+    call with its validated arguments. If a predicate raises, the call is denied.
+
+    Args:
+        ask: Calls that need approval.
+        deny: Calls that never run. This beats the other two.
+        allow: Exceptions to `ask`.
+    """
+
+    def __init__(
+        self,
+        *,
+        ask: Iterable[Rule] | Rule = (),
+        deny: Iterable[Rule] | Rule = (),
+        allow: Iterable[Rule] | Rule = (),
+    ) -> None:
+        self.ask, self.deny, self.allow = _rules(ask), _rules(deny), _rules(allow)
+
+    def __repr__(self) -> str:
+        return f"Policy(ask={list(self.ask)}, deny={list(self.deny)}, allow={list(self.allow)})"
+
+    def __or__(self, other: "Policy") -> "Policy":
+        """Return a policy with the rules of both."""
+        return Policy(
+            ask=self.ask + other.ask, deny=self.deny + other.deny, allow=self.allow + other.allow
+        )
+
+    @staticmethod
+    def command(*starts: str, tool: str = "run_command") -> Callable[[PendingCall], bool]:
+        """Return a rule for `allow` that matches one plain shell command, such as `git status`.
+
+        Further words may follow, but nothing that chains, redirects or substitutes.
+        """
+        allowed = [shlex.split(start) for start in starts]
+        if not all(allowed):
+            raise UsageError("Policy.command was given an empty command, which would match all.")
+
+        def matches(call: PendingCall) -> bool:
+            command = call.args.get("command") if call.tool_name == tool else None
+            if not isinstance(command, str) or not _PLAIN_COMMAND.fullmatch(command.strip()):
+                return False
+            try:
+                words = shlex.split(command)
+            except ValueError:
+                return False
+            return any(words[: len(start)] == start for start in allowed)
+
+        return matches
+
+
+async def judge(policies: Iterable[Policy], spec: ToolSpec, call: PendingCall) -> Verdict:
+    """Return the strictest verdict of any policy."""
+    names = spec.names
+    # A predicate that looks for a name must still find the tool after a rename.
+    calls = [call, *(replace(call, tool_name=name) for name in spec.former_names)]
+
+    async def match(rules: Iterable[Rule]) -> bool:
+        for rule in rules:
+            if isinstance(rule, str):
+                if rule in names:
+                    return True
+                continue
+            for each in calls:
+                if await settled(rule(each)):
+                    return True
+        return False
+
+    verdict: Verdict = "allow"
+    for policy in policies:
+        if await match(policy.deny):
+            return "deny"
+        if await match(policy.ask) and not await match(policy.allow):
+            verdict = "ask"
+    return verdict
+
+
+def _rules(given: Iterable[Rule] | Rule) -> tuple[Rule, ...]:
+    rules = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    for rule in rules:
+        is_tool = isinstance(rule, type | ToolSet) or hasattr(rule, "__pantheon_tool__")
+        if is_tool or not (isinstance(rule, str) or callable(rule)):
+            raise UsageError(
+                f"{rule!r} is not a rule. Give an effect, the name of a tool or toolset as text, "
+                "or a function that takes the call."
+            )
+    return rules

@@ -1,0 +1,191 @@
+"""A conversation's log, and the views of it that a run needs: history, open calls, decisions."""
+
+from dataclasses import replace
+from time import time
+from typing import Any
+
+from pantheon.core import events as ev
+from pantheon.core.messages import Message, Prompt, Reply, ToolCall, ToolResult
+from pantheon.session.history import History
+from pantheon.session.store import ARTIFACT_CHARS_PER_SESSION, SessionStatus
+
+NESTED = "/"
+"""Joins the id of a delegating call to the id of a call that its agent made."""
+
+DENIED = "Action denied by user"
+CANCELLED_MIDWAY = "The call was cancelled while it ran. It may have had some of its effect."
+CANCELLED_BEFORE = "The call was cancelled before it started, and did not run."
+CRASHED_MIDWAY = (
+    "The call was interrupted when the program stopped, and its result is unknown. "
+    "Check whether it had its effect before you make it again."
+)
+
+
+class Conversation:
+    """State that follows from the events alone, so that reloading them restores it.
+
+    Attributes:
+        length: How many events the log holds. A program's own calls are counted but not kept.
+        unanswered: The last reply's calls that have no result yet.
+        started: The ids of those that began to run.
+        asked: The questions put about calls that have not finished, by call id.
+        decisions: The answers to them.
+        remembered: Tools that were approved for the whole conversation.
+        called: Every tool that has run in it.
+        one_off: Whether its toolsets close when its run is over. This is not logged.
+    """
+
+    def __init__(self, session_id: str, user: str | None) -> None:
+        self.id, self.user = session_id, user
+        self.created = self.updated = time()
+        self.status: SessionStatus = "done"
+        self.events: list[ev.Event] = []
+        self.length = 0
+        self.one_off = False
+        self.history = History()
+        self.setup: ev.Setup | None = None
+        self.unanswered: dict[str, ToolCall] = {}
+        self.started: set[str] = set()
+        self.asked: dict[str, ev.PendingCall] = {}
+        self.decisions: dict[str, ev.ApprovalDecided] = {}
+        self.remembered: set[str] = set()
+        self.called: set[str] = set()
+        self.state: dict[str, ev.StateSaved] = {}
+        self.artifacts: dict[str, str] = {}
+        self._call_ids: set[str] = set()
+        self._results: dict[str, ToolResult | None] = {}
+        self._notices: list[Message] = []
+
+    @property
+    def pending(self) -> list[ev.PendingCall]:
+        """The calls that wait for a decision, in call order."""
+        waiting = [call for call in self.asked.values() if call.id not in self.decisions]
+        return [call for top in self.unanswered for call in waiting if _top(call.id) == top]
+
+    def results_for_open_calls(self, *, everything: bool, deny: bool = False) -> list[ToolResult]:
+        """Return results for the calls that started and never ended, or for `everything` open.
+
+        With `deny`, those that wait for a decision are denied.
+        """
+        waiting = {_top(call.id) for call in self.pending} if deny else set()
+        results = []
+        for call in self.unanswered.values():
+            if call.id in self.started:
+                results.append(ToolResult(call.id, call.tool_name, "interrupted", CRASHED_MIDWAY))
+            elif everything and call.id in waiting:
+                results.append(ToolResult(call.id, call.tool_name, "denied", DENIED))
+            elif everything:
+                results.append(ToolResult(call.id, call.tool_name, "interrupted", CANCELLED_BEFORE))
+        return results
+
+    def recall(self, key: str) -> Any:
+        return self.state[key].value if key in self.state else None
+
+    def keep_artifact(self, name: str, text: str) -> None:
+        self.artifacts.pop(name, None)
+        self.artifacts[name] = text
+        while sum(map(len, self.artifacts.values())) > ARTIFACT_CHARS_PER_SESSION:
+            del self.artifacts[next(iter(self.artifacts))]
+
+    def with_own_ids(self, reply: Reply) -> Reply:
+        """Return `reply` with any empty, repeated or confusing call id replaced."""
+        parts, renamed = list(reply.parts), False
+        for n, part in enumerate(parts):
+            if isinstance(part, ToolCall):
+                call_id, count = part.id, len(self._call_ids)
+                while not call_id or call_id in self._call_ids or NESTED in call_id:
+                    call_id, count = f"call{count:05}", count + 1
+                self._call_ids.add(call_id)
+                if call_id != part.id:
+                    parts[n], renamed = replace(part, id=call_id), True
+        return replace(reply, parts=tuple(parts)) if renamed else reply
+
+    def apply(self, event: ev.Event) -> None:
+        """Add an event. A damaged log is mended: stray results go, and missing ones are made."""
+        self.length += 1
+        self.updated = event.time
+        match event:
+            case ev.ToolStarted():
+                self.called.add(event.call.tool_name)
+                if event.parent == "":
+                    return
+                self.started.add(event.call.id)
+            case ev.ToolFinished():
+                event = self._finished(event)
+                if event.parent == "":
+                    return
+            case ev.ModelResponse():
+                self._abandon_calls()
+                self.history.add(event.reply)
+                self.unanswered = {call.id: call for call in event.reply.calls}
+                self._results = dict.fromkeys(self.unanswered)
+                self._call_ids.update(self.unanswered)
+            case ev.ModelRequest():
+                self._abandon_calls()
+                self.history.add_task(event.prompt)
+            case ev.RunStarted():
+                self.status = "running"
+            case ev.RunFinished():
+                self.status = event.status
+                event = replace(event, run=None)
+            case _:
+                self._apply_rare(event)
+        self.events.append(event)
+
+    def _apply_rare(self, event: ev.Event) -> None:
+        match event:
+            case ev.Setup():
+                self.setup = event
+            case ev.Notice():
+                self._notices.append(Prompt((f"[{event.content}]",)))
+                self._close_turn()
+            case ev.ApprovalRequested():
+                if (top := _top(event.call.id)) in self.started:  # A delegate paused again.
+                    self.started.remove(top)
+                    self._forget_questions(top + NESTED)
+                self.asked[event.call.id] = event.call
+            case ev.ApprovalDecided():
+                self.decisions[event.call_id] = event
+                if event.remember and NESTED not in event.call_id:
+                    self.remembered.add(event.tool_name)
+            case ev.StateSaved():
+                self.state[event.key] = event
+            case ev.Compacted():
+                reminders = [each.reminder for each in self.state.values() if each.reminder]
+                self.history.compact(event.messages, event.summary, reminders)
+
+    def _finished(self, event: ev.ToolFinished) -> ev.ToolFinished:
+        result = event.result
+        if result.value is not None and result.value is not result.content:
+            # A conversation may outlive its run by far, and must not keep large objects alive.
+            event = replace(event, result=replace(result, value=None))
+        self.started.discard(result.call_id)
+        if self.asked:
+            self.asked.pop(result.call_id, None)
+            self.decisions.pop(result.call_id, None)
+            self._forget_questions(result.call_id + NESTED)
+        if event.parent is None and self.unanswered.pop(result.call_id, None):
+            self._results[result.call_id] = event.result
+            self._close_turn()
+        return event
+
+    def _forget_questions(self, prefix: str) -> None:
+        for call_id in [each for each in self.asked if each.startswith(prefix)]:
+            del self.asked[call_id]
+            self.decisions.pop(call_id, None)
+
+    def _abandon_calls(self) -> None:
+        for call in list(self.unanswered.values()):
+            lost = ToolResult(call.id, call.tool_name, "interrupted", CRASHED_MIDWAY)
+            self._finished(ev.ToolFinished("", self.id, lost))
+
+    def _close_turn(self) -> None:
+        if not self.unanswered:
+            for message in (*self._results.values(), *self._notices):
+                assert message is not None
+                self.history.add(message)
+            self._results, self._notices = {}, []
+
+
+def _top(call_id: str) -> str:
+    return call_id.partition(NESTED)[0]

@@ -1,0 +1,64 @@
+"""The messages that the model is sent, and roughly how many tokens they are."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pantheon.core.messages import Image, Message, Prompt, Reply, Text, ToolCall, ToolResult
+
+DROPPED = "[This result was dropped to save room. Make the call again if you need it.]"
+_CHARS_PER_TOKEN = 4
+_TOKENS_PER_IMAGE = 1500
+
+
+class History:
+    """Always valid for a provider once the last reply's calls are answered."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.tokens = 0
+        self._tasks: list[Prompt] = []
+
+    def add(self, message: Message) -> None:
+        self.messages.append(message)
+        if isinstance(message, Reply) and message.usage.input_tokens:
+            self.tokens = message.usage.total_tokens
+        else:
+            self.tokens += tokens_in(message)
+
+    def add_task(self, prompt: Prompt) -> None:
+        """Add the user's prompt. The first and the latest survive any summary word for word."""
+        self._tasks[1:] = [prompt]
+        self.add(prompt)
+
+    def compact(self, count: int, summary: str | None, reminders: Sequence[str]) -> None:
+        """Shrink the first `count` messages: drop their results, or put `summary` for them."""
+        old, recent = self.messages[:count], self.messages[count:]
+        if summary is None:
+            old = [_dropped(each) if droppable(each) else each for each in old]
+        else:
+            tasks = [each for each in old if any(each is task for task in self._tasks)]
+            old = [*tasks, Prompt((f"[A summary of the conversation so far]\n{summary}",))]
+        notes: list[Message] = [Prompt((f"[Reminder]\n{text}",)) for text in reminders]
+        self.messages = old + notes + recent
+        self.tokens = sum(map(tokens_in, self.messages))
+
+
+def droppable(message: Message) -> bool:
+    return isinstance(message, ToolResult) and tokens_in(message) > len(DROPPED)
+
+
+def tokens_in(message: Message) -> int:
+    if isinstance(message, ToolResult):
+        chars, images = len(message.content), len(message.images)
+    elif isinstance(message, Prompt):
+        chars, images = len(message.text), sum(isinstance(each, Image) for each in message.parts)
+    else:
+        calls = (part for part in message.parts if isinstance(part, ToolCall))
+        texts = (part.content for part in message.parts if isinstance(part, Text))
+        chars, images = sum(map(len, texts)) + sum(len(str(call.args)) for call in calls), 0
+    return 4 + chars // _CHARS_PER_TOKEN + images * _TOKENS_PER_IMAGE
+
+
+def _dropped(message: Message) -> Message:
+    assert isinstance(message, ToolResult)
+    return replace(message, content=DROPPED, value=None, images=())

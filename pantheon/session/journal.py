@@ -1,0 +1,53 @@
+"""The one way that events enter a conversation's log."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from pantheon.core.events import Event
+from pantheon.core.loops import uninterrupted
+from pantheon.session.conversation import Conversation
+from pantheon.session.store import Store
+
+Listener: TypeAlias = Callable[[Event], object]
+
+
+class Journal:
+    """Records one run's events: in the store first, then in memory, then for each listener.
+
+    Attributes:
+        source: The first two arguments of every event: the agent's name and the session id.
+        events: What this run has recorded.
+    """
+
+    def __init__(
+        self,
+        agent: str,
+        conversation: Conversation,
+        store: Store | None,
+        listeners: Sequence[Listener],
+    ) -> None:
+        self.source = (agent, conversation.id)
+        self.conversation = conversation
+        self.events: list[Event] = []
+        self._store, self._listeners = store, listeners
+
+    async def record(self, event: Event) -> None:
+        if self._store is None:
+            self._publish(event)
+        else:  # A cancel between the two steps would leave memory behind the store.
+            await uninterrupted(self._store_and_publish(self._store, event))
+
+    async def keep_artifact(self, name: str, text: str) -> None:
+        self.conversation.keep_artifact(name, text)
+        if self._store is not None:
+            await self._store.save_artifact(self.conversation.id, name, text)
+
+    async def _store_and_publish(self, store: Store, event: Event) -> None:
+        await store.append(event)
+        self._publish(event)
+
+    def _publish(self, event: Event) -> None:
+        self.conversation.apply(event)
+        self.events.append(event)
+        for listener in self._listeners:
+            listener(event)

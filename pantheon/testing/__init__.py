@@ -1,0 +1,18 @@
+"""Help for testing toolsets, agents, hosts and stores."""
+
+from typing import TYPE_CHECKING
+
+from pantheon.core.lazy import lazy_names
+from pantheon.testing.scripted import ScriptedModel, call
+
+if TYPE_CHECKING:
+    from pantheon.testing.hosts import HostConformance
+    from pantheon.testing.replaying import replay
+    from pantheon.testing.stores import StoreConformance
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {"HostConformance": ".hosts", "StoreConformance": ".stores", "replay": ".replaying"},
+    )
+
+__all__ = ["HostConformance", "ScriptedModel", "StoreConformance", "call", "replay"]
