@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest_plugins = ["tests.local_model"]
+
 os.environ.update(
     ANONYMIZED_TELEMETRY="False",
     DO_NOT_TRACK="1",
