@@ -54,10 +54,9 @@ class Pool:
         """Close from any thread, without waiting."""
         if self._loop.is_running():
             return asyncio.run_coroutine_threadsafe(self._retire(), self._loop)
-        # The first step closes everything. The rest only waits, and needs a running loop.
-        closing = self._session.close()
-        with contextlib.closing(closing), contextlib.suppress(StopIteration, RuntimeError):
-            closing.send(None)
+        # The public `close` leaves a task on the loop, which may never run again.
+        if connector := self._session.connector:
+            connector._close()
         return None
 
     async def _retire(self) -> None:

@@ -41,6 +41,10 @@ class FallbackModel:
     def max_tools(self) -> int | None:
         return _least(model.max_tools for model in self._models)
 
+    @property
+    def takes_images(self) -> bool:
+        return all(getattr(model, "takes_images", True) for model in self._models)
+
     async def respond(
         self, request: Request, on_text: Callable[[str], None] | None = None
     ) -> Reply:

@@ -76,6 +76,11 @@ class RemoteModel:
     def max_tools(self) -> int | None:
         return self._endpoint.provider.max_tools
 
+    @property
+    def takes_images(self) -> bool:
+        """False once the model is known to read notes in place of images."""
+        return self._codec[0].sees_images
+
     async def respond(
         self, request: Request, on_text: Callable[[str], None] | None = None
     ) -> Reply:

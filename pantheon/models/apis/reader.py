@@ -52,7 +52,8 @@ class Reader(ABC):
         native = {**self._body.native, **self.state}
         if "prefix" in native and not any(isinstance(p, Thinking) and p.native for p in parts):
             del native["prefix"]
-        return Reply(parts, self.usage, self.finish, self._model, self._origin, native or None)
+        model, origin, images = self._model, self._origin, tuple(self.images)
+        return Reply(parts, self.usage, self.finish, model, origin, native or None, images)
 
     def call(
         self, call_id: object, name: object, written: object, *, last: bool, native: Json | None

@@ -136,7 +136,7 @@ class ResponsesReader(Reader):
                     parts.append(_reasoning(item))
                 case "image_generation_call":
                     self.add_image(item.get("result") or "")
-                    parts.append(Thinking(""))
+                    parts.append(Thinking(""))  # Not sent back, so its neighbours lose their ids.
                 case _:  # The work of a tool that the provider runs.
                     parts.append(Thinking("", item))
         if self._streamed and not any(isinstance(part, Text) for part in parts):

@@ -120,7 +120,9 @@ class Writer(ABC):
         """Replace the newest images, or all from now on, with a note. Say whether any were sent."""
         refused = (self.origin, self.model, _IMAGES_REFUSED)
         shown = [each for each in messages if _has_images(each) and refused not in each.encoded]
-        if not shown:
+        # Whoever has just sent a bad picture can send a better one, and should hear of it.
+        just_sent = shown and shown[-1] is messages[-1] and isinstance(shown[-1], Prompt)
+        if not shown or (just_sent and not for_good):
             return False
         if for_good and self.sees_images:
             self.sees_images = False

@@ -41,6 +41,7 @@ class LocalModel:
     """A chat model from the hub or a folder. Its weights load once and stay for the process."""
 
     max_tools = None
+    takes_images = False
 
     def __init__(self, source: str, options: Options) -> None:
         for name in ("base_url", "api_key", "headers", "reasoning", "extra_body"):

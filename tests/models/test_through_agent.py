@@ -1,0 +1,89 @@
+"""What providers do to a run, seen through the agent."""
+
+import json
+
+import pytest
+
+from pantheon.agent import Agent
+from tests.models.server import Raw, delta, say, sse
+from tests.models.test_reasoning import BLOCKS, BindingProvider
+
+
+def agent_on(model, ran, **options):
+    agent = Agent("t", model=model, **options)
+
+    @agent.tool
+    def f(n: int = 0, box: tuple[int, int] = (0, 0)) -> str:
+        """Note a number."""
+        ran.append(n)
+        return "noted"
+
+    return agent
+
+
+@pytest.mark.parametrize("written", ["", "null", '```json\n{"n": 0}\n```'])
+async def test_sloppy_arguments_run_and_the_history_stays_valid(server, written):
+    server.script, ran = [say(calls=[("f", written)]), "Done."], []
+
+    async with agent_on(server.model(), ran) as agent:
+        assert (await agent.run("Go.")).content == "Done."
+
+    assert ran == [0]
+
+
+async def test_a_cut_off_call_does_not_run_and_the_model_is_told(server, api):
+    server.script, ran = [say(calls=[("f", '{"n": 1, "box": [1')]), "Sorry."], []
+
+    async with agent_on(server.model(api), ran) as agent:
+        await agent.run("Go.")
+
+    assert ran == []
+    assert b"cut off" in server.raw[1]
+
+
+async def test_a_call_in_a_broken_stream_does_not_run(server):
+    call = {"id": "a", "function": {"name": "f", "arguments": '{"n": 1}'}}
+    server.script, ran = [sse(delta(tool_calls=[call])), "Done."], []
+
+    async with agent_on(server.model(), ran) as agent:
+        assert ((await agent.run("Go.")).content, ran) == ("Done.", [])
+
+
+async def test_odd_ids_and_empty_replies_continue_on_any_api(server, api):
+    calls = [("f", {"n": n}, id) for n, id in enumerate(["", "c0", "c0", "fn.read:1"])]
+    server.script, ran = [say("", calls), "", "Done."], []
+
+    async with agent_on(server.model(), ran) as agent:
+        await agent.run("Go.", session="s")
+        run = await agent.run("And?", session="s", model=server.model(api))
+
+    assert (run.content, sorted(ran)) == ("Done.", [0, 1, 2, 3])
+
+
+async def test_stored_reasoning_skips_another_provider_and_returns_to_its_own(server, tmp_path):
+    server.script = [{"content": BLOCKS}, "One.", "Two.", "Three."]
+
+    for api in ("messages", "chat", "messages"):
+        async with agent_on(server.model(api), [], store=tmp_path / "log.db") as agent:
+            await agent.run("Go.", session="s")
+
+    assert "SIGNED" not in json.dumps(server.requests[2])
+    assert server.requests[3]["messages"][1]["content"] == BLOCKS
+
+
+async def test_adding_a_tool_in_mid_conversation_does_not_break_bound_thinking(server):
+    provider = server.script = BindingProvider()
+
+    async with agent_on(server.model("messages"), [], max_turns=2) as agent:
+        await agent.run("Go.", session="s")
+        agent.tool(json.detect_encoding)
+        await agent.run("More.", session="s")
+
+    assert (provider.turns, provider.refusals) == (4, 0)
+
+
+async def test_a_run_falls_back_when_the_quota_is_spent(server):
+    server.script = [Raw({"error": {"code": "insufficient_quota"}}, 429), "Done."]
+
+    async with agent_on([server.model(), server.model("messages")], []) as agent:
+        assert (await agent.run("Go.")).content == "Done."
