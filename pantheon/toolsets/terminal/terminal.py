@@ -1,0 +1,137 @@
+"""One program on a pseudo-terminal. Use it on the background loop."""
+
+import asyncio
+import contextlib
+
+import regex
+
+from pantheon.core.errors import ToolError
+from pantheon.hosts.protocol import HostError, Process
+from pantheon.toolsets.shell.output import readable
+from pantheon.toolsets.terminal.screen import Screen
+
+_QUIET = 0.4
+_FIRST_OUTPUT = 3
+_GLANCE = 0.05
+_RECENT = 64 << 10
+_SLICE = 2 << 10
+_WRITE_SECONDS = 10
+
+
+class Terminal:
+    def __init__(self, command: str, process: Process, size: tuple[int, int]) -> None:
+        self.command = command
+        self._process = process
+        self._replies: list[bytes] = []
+        self._screen = Screen(*size, reply=self._replies.append)
+        self._recent, self._typed = b"", ""
+        self._seen = 0
+        self._last_output: float | None = None
+        self._changed = asyncio.Event()
+        self._reader = asyncio.create_task(self._read())
+        self._exit = asyncio.create_task(process.wait())
+        self._exit.add_done_callback(lambda _: self._changed.set())
+
+    @property
+    def running(self) -> bool:
+        return not self._exit.done()
+
+    @property
+    def condition(self) -> str:
+        if self.running:
+            return "running"
+        return "closed" if self._exit.cancelled() else f"ended with status {self._exit.result()}"
+
+    async def send(self, data: bytes) -> None:
+        self._recent, self._typed = b"", data.decode()
+        try:
+            await asyncio.wait_for(self._process.write(data), _WRITE_SECONDS)
+        except TimeoutError:
+            raise ToolError("The program is not reading its input. Only part was sent.") from None
+
+    async def signal(self, name: str) -> None:
+        self._recent, self._typed = b"", ""
+        await self._process.signal(name)
+
+    async def settle(self, pattern: "regex.Pattern[str] | None", seconds: float) -> bool:
+        """Wait for the pattern in what followed the last input, or else for quiet."""
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        while self.running and loop.time() < began + seconds:
+            self._changed.clear()
+            until = began + seconds
+            if pattern is None:
+                last = self._last_output
+                until = min(until, max(last, began) + _QUIET if last else began + _FIRST_OUTPUT)
+                if loop.time() >= until:
+                    return True
+            elif self._shows(pattern):
+                break
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(until):
+                    await self._changed.wait()
+            await asyncio.sleep(_GLANCE)
+        if not self.running:
+            await asyncio.wait([self._reader], timeout=1)
+        return not self.running if pattern is None else self._shows(pattern)
+
+    def view(self, history: int = 0) -> str:
+        """Return the screen below `history` lines of scroll-back, and say what was missed."""
+        screen = self._screen
+        above = list(screen.history)[-history:] if history else []
+        missed, self._seen = screen.scrolled - self._seen, screen.scrolled
+        lines = [*above, *screen.visible()] or ["(The screen is blank.)"]
+        if missed > len(above):
+            lines.insert(
+                0,
+                f"[{missed:,} lines scrolled off. terminal_read with `scrollback` shows up to "
+                f"{len(screen.history):,}.]",
+            )
+        return "\n".join(lines)
+
+    async def close(self) -> None:
+        if self.running:  # As when a window closes, the program may save its work.
+            with contextlib.suppress(HostError):
+                await self._process.signal("HUP")
+            await asyncio.wait([self._exit], timeout=0.2)
+        await self._process.kill()
+        self._reader.cancel()
+        self._exit.cancel()
+        await asyncio.wait([self._reader, self._exit])
+
+    def _shows(self, pattern: "regex.Pattern[str]") -> bool:
+        text = readable(self._recent)
+        for line in self._typed.split("\r")[-100:]:  # The echo of the input is no answer to it.
+            text = text.replace(f"{line}\n", "\n", 1)
+        try:
+            return pattern.search(text, timeout=0.5) is not None
+        except TimeoutError:
+            raise ToolError("`wait_for` takes too long to match. Use a simpler pattern.") from None
+
+    async def _read(self) -> None:
+        while chunk := await self._process.read():
+            for start in range(0, len(chunk), _SLICE):  # Emulation is slow, and shares the loop.
+                piece = chunk[start : start + _SLICE]
+                self._screen.feed(piece)
+                self._recent = (self._recent + piece)[-_RECENT:]
+                self._last_output = asyncio.get_running_loop().time()
+                self._changed.set()
+                await asyncio.sleep(0)
+            if reply := b"".join(self._replies):
+                self._replies.clear()
+                with contextlib.suppress(HostError, TimeoutError):
+                    await asyncio.wait_for(self._process.write(reply), 1)
+
+
+def compiled(pattern: str | None) -> "regex.Pattern[str] | None":
+    """Return a pattern that matches as a regular expression, or as the plain text that it is."""
+    if not pattern:
+        return None
+    plain = regex.escape(pattern)
+    try:
+        # A prompt such as "[y/N]" or "$" is meant as text: as an expression it matches anything.
+        if regex.fullmatch(r"\[[^\]]*\]\W*", pattern) or regex.search(pattern, ""):
+            return regex.compile(plain)
+        return regex.compile(f"{plain}|{pattern}", regex.MULTILINE)
+    except regex.error:
+        return regex.compile(plain)
