@@ -25,7 +25,8 @@ NO_KERNELS = (
 
 _START_SECONDS = 120
 _REPLY_SECONDS = 5
-_SHUTDOWN_SECONDS = 3
+_SHUTDOWN_SECONDS = 2
+_DROP_VARIABLES = "get_ipython().reset(new_session=False)"
 _QUEUED_MESSAGES = 16
 _INLINE_PLOTS = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
 
@@ -133,8 +134,7 @@ class Connection:
         """End the kernel. An idle one is asked first, so that the files it has open are flushed."""
         try:
             if self._request and self._request.idle.done() and self.exit_status is None:
-                self._client.shutdown()
-                await asyncio.wait(self._tasks[:1], timeout=_SHUTDOWN_SECONDS)
+                await self._ask_to_leave()
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -146,6 +146,14 @@ class Connection:
             finally:
                 self._ended(137)
                 shutil.rmtree(self.folder, ignore_errors=True)
+
+    async def _ask_to_leave(self) -> None:
+        if self.is_ipython:
+            # At shutdown it would first wait for its children, which may take for ever.
+            request = self._track(self._client.execute(_DROP_VARIABLES, silent=True))
+            await asyncio.wait([request.idle], timeout=_SHUTDOWN_SECONDS)
+        self._client.shutdown()
+        await asyncio.wait(self._tasks[:1], timeout=_SHUTDOWN_SECONDS)
 
     async def _start(self, host: Host, cwd: str) -> None:
         channels = ("shell", "iopub", "stdin", "control", "hb")

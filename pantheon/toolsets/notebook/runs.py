@@ -8,12 +8,13 @@ from pantheon.core.errors import ToolError
 from pantheon.core.loops import uninterrupted
 from pantheon.core.messages import Json
 from pantheon.toolset import Context, ToolOutput
+from pantheon.toolsets.files.workspace import Location
 from pantheon.toolsets.kernel.lifecycle import Kernel, Verdict
 from pantheon.toolsets.kernel.outputs import Outputs
 from pantheon.toolsets.kernel.rendering import Rendering
 from pantheon.toolsets.notebook.document import Notebook, source_of
 from pantheon.toolsets.notebook.listing import brief, label
-from pantheon.toolsets.notebook.shelf import Location, Shelf
+from pantheon.toolsets.notebook.shelf import Shelf
 
 _SAVE_SECONDS = 2
 

@@ -1,9 +1,7 @@
 """The notebooks in a workspace, and what each conversation has seen of them."""
 
 import asyncio
-import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
 from pantheon.core.errors import ToolError
@@ -11,6 +9,7 @@ from pantheon.core.loops import on_background_loop, uninterrupted
 from pantheon.core.messages import Json
 from pantheon.core.threads import in_thread
 from pantheon.hosts.workplace import Workplace
+from pantheon.toolsets.files.workspace import Location, Workspace
 from pantheon.toolsets.notebook.document import Notebook, source_of
 
 T = TypeVar("T")
@@ -19,44 +18,32 @@ MAX_BYTES = 200_000_000
 _ATTEMPTS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Location:
-    """A notebook's path as the model wrote it, and its real path on the host."""
-
-    path: str
-    real: str
-
-
 class Shelf:
     """Every change starts from the file as it is now, so that an editor's changes survive."""
 
     def __init__(self, place: Workplace) -> None:
-        self._place = place
+        self._workspace = Workspace(place)
         self._lock = asyncio.Lock()
         self._seen: dict[str, dict[str, list[int]]] = {}
 
     async def locate(self, path: str) -> Location:
-        host = self._place.host
-        root = await host.resolve(self._place.folder)
-        real = await host.resolve(self._place.path(path))
-        if posixpath.commonpath([root, real]) != root:
-            raise ToolError(f"{path} is outside the workspace. Give a path inside {root}.")
+        where = await self._workspace.locate(path)
         if not path.lower().endswith(".ipynb"):
-            raise ToolError(f"A notebook's name must end in .ipynb, and {path!r} does not.")
-        return Location(path, real)
+            raise ToolError(f"A notebook's name must end in .ipynb, and {where.name!r} does not.")
+        return where
 
     async def require_absent(self, where: Location) -> None:
-        if await self._place.host.stat(where.real) is not None:
-            raise ToolError(f"{where.path} already exists. Read it, or choose another name.")
+        if await self._workspace.host.stat(where.real) is not None:
+            raise ToolError(f"{where.name} already exists. Read it, or choose another name.")
 
     async def create(self, where: Location, notebook: Notebook, session: str) -> None:
         await self.require_absent(where)
         data = await in_thread(notebook.to_bytes)
-        await self._place.host.write(where.real, data, exclusive=True)
+        await self._workspace.host.write(where.real, data, exclusive=True)
         self.saw(where, notebook, session)
 
     async def open(self, where: Location) -> Notebook:
-        return await in_thread(Notebook.parse, where.path, await self._read(where))
+        return await in_thread(Notebook.parse, where.name, await self._read(where))
 
     @on_background_loop
     async def change(self, where: Location, edit: Callable[[Notebook], T], session: str) -> T:
@@ -64,18 +51,19 @@ class Shelf:
         async with self._lock:
             for _ in range(_ATTEMPTS):
                 before = await self._read(where)
-                notebook = await in_thread(Notebook.parse, where.path, before)
+                notebook = await in_thread(Notebook.parse, where.name, before)
+                await in_thread(notebook.require_valid)  # Now, while a flaw has its own index.
                 was_current = self._seen_of(where, session) in (None, _fingerprints(notebook))
                 outcome = edit(notebook)
                 after = await in_thread(notebook.to_bytes)
                 if await self._read(where) != before:
                     continue
                 if after != before:
-                    await uninterrupted(self._place.host.write(where.real, after))
+                    await uninterrupted(self._workspace.host.write(where.real, after))
                 if was_current:
                     self.saw(where, notebook, session)
                 return outcome
-        raise ToolError(f"Another program keeps writing {where.path}. Try again when it is done.")
+        raise ToolError(f"Another program keeps writing {where.name}. Try again when it is done.")
 
     def pick(self, where: Location, notebook: Notebook, cell: int | str, session: str) -> int:
         """Return a cell's index, unless it is no longer the cell that the model saw there."""
@@ -85,7 +73,7 @@ class Shelf:
             by_id = notebook.cells[index].get("id") == cell
             if _fingerprint(notebook.cells[index]) not in (seen if by_id else seen[index:][:1]):
                 raise ToolError(
-                    f"Someone else changed {where.path} since you read it, and cell {cell} is not "
+                    f"Someone else changed {where.name} since you read it, and cell {cell} is not "
                     "what you saw. Nothing was done. Call read_cells, then try again."
                 )
         return index
@@ -100,15 +88,18 @@ class Shelf:
         return self._seen.get(session, {}).get(where.real)
 
     async def _read(self, where: Location) -> bytes:
-        info = await self._place.host.stat(where.real)
+        info = await self._workspace.host.stat(where.real)
         if info is None:
-            raise ToolError(f"There is no notebook {where.path}. Make it with create_notebook.")
+            try:
+                _, info = await self._workspace.file(where.real)
+            except ToolError as error:
+                raise ToolError(f"{error} For a new notebook, call create_notebook.") from error
         if info.size > MAX_BYTES:
             raise ToolError(
-                f"{where.path} is over {MAX_BYTES // 10**6} MB. Clear its outputs first, with "
+                f"{where.name} is over {MAX_BYTES // 10**6} MB. Clear its outputs first, with "
                 "`jupyter nbconvert --clear-output`."
             )
-        return b"".join([chunk async for chunk in self._place.host.read(where.real)])
+        return b"".join([chunk async for chunk in self._workspace.host.read(where.real)])
 
 
 def _fingerprints(notebook: Notebook) -> list[int]:

@@ -16,6 +16,7 @@ from pantheon.hosts.protocol import Host
 from pantheon.hosts.workplace import workplace
 from pantheon.toolset import Context, ToolError, ToolOutput, ToolSet, tool
 from pantheon.toolsets.files.diffs import unified_diff
+from pantheon.toolsets.files.workspace import Location
 from pantheon.toolsets.kernel.clock import checked_timeout
 from pantheon.toolsets.kernel.launch import (
     KernelChoice,
@@ -28,7 +29,7 @@ from pantheon.toolsets.notebook import edits
 from pantheon.toolsets.notebook.document import Notebook
 from pantheon.toolsets.notebook.listing import as_script, page
 from pantheon.toolsets.notebook.runs import Bench, NotebookRun, runnable
-from pantheon.toolsets.notebook.shelf import Location, Shelf
+from pantheon.toolsets.notebook.shelf import Shelf
 from pantheon.toolsets.python import PythonInterpreterToolSet
 
 CellType = Literal["code", "markdown", "raw"]
@@ -41,7 +42,7 @@ def _previewing(edit: Edit) -> Callable[..., Awaitable[str]]:
         self: "IntegratedNotebookToolSet", path: str, ctx: Context, **args: Any
     ) -> str:
         where = await self._shelf.locate(path)
-        return self._apply(edit, where, await self._shelf.open(where), ctx, args).diff or ""
+        return self._apply(edit, where, await self._open_valid(where), ctx, args).diff or ""
 
     return preview
 
@@ -289,7 +290,7 @@ class IntegratedNotebookToolSet(ToolSet):
             args = {**args, "cell": self._shelf.pick(where, notebook, args["cell"], ctx.session_id)}
         before = as_script(notebook.cells)
         said = edit(notebook, **args)
-        return ToolOutput(said, diff=unified_diff(where.path, before, as_script(notebook.cells)))
+        return ToolOutput(said, diff=unified_diff(where.name, before, as_script(notebook.cells)))
 
     async def _open_valid(self, where: Location) -> Notebook:
         notebook = await self._shelf.open(where)

@@ -1,0 +1,137 @@
+"""Showing a run in a notebook's cell while it goes on, and asking there for approval.
+
+The run is on the background loop. Displays, `input` and the stop button work only on the thread
+that runs the cell, so that thread waits here and does those jobs for it.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
+from contextlib import aclosing, suppress
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Any, TypeVar
+
+from IPython.core.error import StdinNotImplementedError
+from IPython.display import display
+
+from pantheon.agent import Approve, Deny
+from pantheon.core.display import pending_html, progress_html, run_html
+from pantheon.core.events import (
+    Event,
+    ModelResponse,
+    PendingCall,
+    Run,
+    RunFinished,
+    TextDelta,
+    ToolFinished,
+    ToolProgress,
+    ToolStarted,
+)
+
+T = TypeVar("T")
+
+_REDRAW_SECONDS = 0.1
+_OUTPUT_CHARS = 2000
+
+
+class Cell:
+    """One run's place in the notebook."""
+
+    def __init__(self, shell: Any) -> None:
+        self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._events: list[Event] = []
+        self._output: dict[str, str] = {}
+        self._text = ""
+        self._stale = True
+        self._redraws = hasattr(shell, "kernel")  # A terminal can only add lines.
+        self._handle: Any = None
+
+    async def follow(self, stream: AsyncGenerator[Event, None]) -> Run:
+        """Pass a run's events to the display, and return the run."""
+        async with aclosing(stream):
+            async for event in stream:
+                self._inbox.put(lambda event=event: self._note(event))  # type: ignore[misc]
+        assert isinstance(event, RunFinished)
+        assert event.run is not None
+        return event.run
+
+    async def approve(self, call: PendingCall) -> bool | Approve | Deny:
+        return await self.on_cell_thread(lambda: self._ask(call))
+
+    async def on_cell_thread(self, job: Callable[[], T]) -> T:
+        outcome: Future[T] = Future()
+
+        def work() -> None:
+            if outcome.set_running_or_notify_cancel():
+                self._redraw()
+                try:
+                    outcome.set_result(job())
+                except Exception as error:
+                    outcome.set_exception(error)
+
+        self._inbox.put(work)
+        return await asyncio.wrap_future(outcome)
+
+    def serve(self, outcome: Future[Any]) -> None:
+        """Do this thread's jobs until the run has ended."""
+        outcome.add_done_callback(lambda _: self._inbox.put(lambda: None))
+        due = 0.0
+        while not outcome.done():
+            if self._stale and monotonic() >= due:
+                self._redraw()
+                due = monotonic() + _REDRAW_SECONDS
+            with suppress(Empty):
+                self._inbox.get(timeout=_REDRAW_SECONDS)()
+
+    def show(self, run: Run) -> None:
+        self._draw(run.content, run_html(run), essential=True)
+
+    def show_unfinished(self, why: str) -> None:
+        self._draw(why, progress_html(self._events, None, self._text, why), essential=True)
+
+    def _note(self, event: Event) -> None:
+        self._stale = True
+        if isinstance(event, TextDelta):
+            self._text += event.text
+        elif isinstance(event, ToolProgress):
+            so_far = self._output.get(event.call_id, "") + event.text
+            self._output[event.call_id] = so_far[-_OUTPUT_CHARS:]
+        else:
+            self._events.append(event)
+            if isinstance(event, ModelResponse):
+                self._text = ""
+            elif isinstance(event, ToolStarted):
+                self._output[event.call.id] = ""
+            elif isinstance(event, ToolFinished):
+                self._output.pop(event.result.call_id, None)
+
+    def _ask(self, call: PendingCall) -> bool | Approve | Deny:
+        text = f"{call.tool_name} {json.dumps(call.args, ensure_ascii=False)}\n{call.preview or ''}"
+        html = progress_html(self._events, self._output, self._text, "") + pending_html(call)
+        self._draw(text.rstrip(), html, essential=True)
+        self._stale = True
+        try:
+            answer = input(f"Allow {call.tool_name}? y(es), a(lways), n(o), or say why not: ")
+        except (StdinNotImplementedError, EOFError):
+            return Deny("Nobody is there to approve it. The user can rerun the cell with --yes.")
+        word = answer.strip().lower()
+        if word in ("a", "always"):
+            return Approve(remember=True)
+        if word in ("y", "yes", "n", "no", ""):
+            return word.startswith("y")
+        return Deny(answer.strip())
+
+    def _redraw(self) -> None:
+        self._stale = False
+        self._draw("Working…", progress_html(self._events, self._output, self._text, "Working…"))
+
+    def _draw(self, text: str, html: str, *, essential: bool = False) -> None:
+        bundle = {"text/plain": text, "text/html": html}
+        if self._handle is not None:
+            self._handle.update(bundle, raw=True)
+        elif self._redraws:
+            self._handle = display(bundle, raw=True, display_id=True)
+        elif essential:
+            display(bundle, raw=True)

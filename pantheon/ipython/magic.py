@@ -1,0 +1,91 @@
+"""The `%%agent` cell magic."""
+
+from argparse import Namespace
+from typing import Any
+
+from IPython.core.error import UsageError as MagicError
+from IPython.core.magic import Magics, cell_magic, magics_class
+from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+
+from pantheon.agent import Agent, Policy
+from pantheon.core.errors import PantheonError, did_you_mean
+from pantheon.core.events import Run
+from pantheon.core.loops import block_on, uninterrupted
+from pantheon.ipython.cell import Cell
+from pantheon.ipython.live import LiveNotebook
+
+
+@magics_class
+class AgentMagics(Magics):
+    shell: Any
+    _own_agent: Agent | None = None
+
+    @magic_arguments()
+    @argument("name", nargs="?", help="The variable that holds the agent.")
+    @argument("--live", action="store_true", help="Let it run code on this notebook's variables.")
+    @argument("--yes", action="store_true", help="Approve its calls without asking.")
+    @argument("--new", action="store_true", help="Start a new conversation.")
+    @argument("--model", help="A model's name, or a variable that holds a model.")
+    @argument("--out", help="A variable to keep the Run in.")
+    @cell_magic
+    def agent(self, line: str, prompt: str) -> None:
+        """Send the cell's text to an agent, continuing its conversation."""
+        options = parse_argstring(self.agent, line)
+        if not prompt.strip():
+            raise MagicError("Write the prompt on the lines below %%agent.")
+        if options.out is not None and not options.out.isidentifier():
+            raise MagicError(f"--out takes a variable's name, not {options.out!r}.")
+        agent, cell = self._choose(options.name), Cell(self.shell)
+        try:
+            run = block_on(self._chat(agent, prompt.strip(), options, cell), cell.serve)
+        except BaseException as error:
+            cell.show_unfinished("Failed." if isinstance(error, Exception) else "Stopped.")
+            # The frames in between are ours, and would tell the user nothing.
+            if isinstance(error, PantheonError):
+                raise MagicError(str(error)) from error
+            if isinstance(error, KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            raise
+        cell.show(run)
+        if options.out:
+            self.shell.user_ns[options.out] = run
+
+    def _choose(self, name: str | None) -> Agent:
+        agents = {
+            key: value
+            for key, value in self.shell.user_ns.items()
+            if isinstance(value, Agent) and (key == name or not key.startswith("_"))
+        }
+        if (name or "agent") in agents:
+            return agents[name or "agent"]
+        if name:
+            raise MagicError(
+                f"No variable {name!r} holds an Agent.{did_you_mean(name, agents)} "
+                "The prompt goes on the lines below %%agent."
+            )
+        if len(set(agents.values())) > 1:
+            raise MagicError(f"Say which agent, as in `%%agent NAME`: {', '.join(agents)}.")
+        if agents:
+            return next(iter(agents.values()))
+        self._own_agent = self._own_agent or Agent("assistant")
+        return self._own_agent
+
+    async def _chat(self, agent: Agent, prompt: str, options: Namespace, cell: Cell) -> Run:
+        if options.new:
+            agent.new_chat()
+        session, settings = agent._chat_id(), agent._settings()
+        name = options.model and options.model.strip("\"'")
+        model = self.shell.user_ns.get(name, name)
+        approve = settings.approve or ((lambda call: True) if options.yes else cell.approve)
+        policies, live = settings.policies, None
+        if options.live:
+            live = LiveNotebook(self.shell, cell.on_cell_thread)
+            policies += (Policy(ask=[live.name]),)
+            # The agent may be serving other conversations, which were not given the notebook.
+            await agent.toolset(live.filtered(lambda ctx, tool: ctx.session_id == session))
+        try:
+            with agent._changed(approve=approve, policies=policies):
+                return await cell.follow(agent.stream(prompt, session=session, model=model))
+        finally:
+            if live is not None:
+                await uninterrupted(agent.detach(live.name))
