@@ -105,6 +105,7 @@ _WRITERS: dict[str, Callable[[Any], Json]] = {
     "notice": lambda e: {"content": e.content},
     "model-response": lambda e: {
         "messages": [_part_to_json(part) for part in e.reply.parts],
+        "images": [_image_to_json(image) for image in e.reply.images],
         "finish": e.reply.finish,
         "model": e.reply.model,
         "origin": e.reply.origin,
@@ -199,6 +200,10 @@ def _image(data: Json) -> Image:
         raise FormatError("An image needs a `media_type`, and its `data` in base64.") from error
 
 
+def _images(data: Json) -> tuple[Image, ...]:
+    return tuple([_image(image) for image in _get(data, "images", list, default=[])])
+
+
 def _tools(data: Json) -> tuple[str, ...]:
     names = _get(data, "tools", list)
     if not all(isinstance(name, str) for name in names):
@@ -243,6 +248,7 @@ def _reply(data: Json) -> Reply:
         model=_get(data, "model", str, default=""),
         origin=_get(data, "origin", str, default=""),
         native=_optional(data, "native", dict),
+        images=_images(data),
     )
 
 
@@ -261,7 +267,7 @@ def _result(data: Json) -> ToolResult:
         *_call_names(data),
         outcome=_choice(data, "outcome", Outcome),
         content=_get(data, "content", str),
-        images=tuple([_image(image) for image in _get(data, "images", list, default=[])]),
+        images=_images(data),
         diff=_optional(data, "diff"),
     )
 

@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING
 from pantheon.core.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from pantheon.session.otel import OpenTelemetry
     from pantheon.session.store import SessionInfo, Store
     from pantheon.session.stores import open_store
     from pantheon.session.trace import Trace
 
-__all__ = ["SessionInfo", "Store", "Trace", "open_store"]
+__all__ = ["OpenTelemetry", "SessionInfo", "Store", "Trace", "open_store"]
 
 __getattr__ = lazy_names(
     __name__,
     {
+        "OpenTelemetry": ".otel",
         "SessionInfo": ".store",
         "Store": ".store",
         "Trace": ".trace",

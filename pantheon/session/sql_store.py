@@ -19,7 +19,7 @@ from pantheon.session.store import SessionInfo
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_NAME = re.compile("[^\0\ud800-\udfff]{0,500}")
+_NAME = re.compile("[^\0\ud800-\udfff]{0,1000}")
 
 
 class _Lane:
@@ -120,7 +120,7 @@ def _checked_user(user: str | None) -> str | None:
 def _checked(what: str, name: object) -> str:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise UsageError(
-            f"{what} must be a string of at most 500 characters, with no NUL or lone surrogate, "
+            f"{what} must be a string of at most 1,000 characters, with no NUL or lone surrogate, "
             f"and {shorten(repr(name), 60)} is not."
         )
     return name

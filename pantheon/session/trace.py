@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TextIO
 
 from pantheon.core import events
@@ -53,6 +54,11 @@ class Trace:
         self._runs: dict[str, _OpenRun] = {}
         self._direct_args: dict[tuple[str, str], Json] = {}
         self._failing = False
+
+    @property
+    def target(self) -> Path | TextIO:
+        """The file's absolute path, or the stream."""
+        return self._sink.target
 
     def write(self, event: Event) -> None:
         """Add an event, from any thread. If the disk or stream fails, that is only logged."""

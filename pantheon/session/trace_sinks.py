@@ -27,7 +27,7 @@ class FileSink:
     ascii_only = False
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path).expanduser().absolute()
+        self.target = Path(path).expanduser().absolute()
         self._descriptor = -1
         self._size: int | None = None
         self._wrote = False
@@ -43,16 +43,16 @@ class FileSink:
             raise UsageError(f"{self} is not a UTF-8 text file. Give the trace a file of its own.")
 
     def __str__(self) -> str:
-        return str(self._path)
+        return str(self.target)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[bool]:
         """Keep other writers out for one `write`. Yields whether there is a document already."""
         try:
-            self._descriptor = os.open(self._path, _APPEND, 0o666)
+            self._descriptor = os.open(self.target, _APPEND, 0o666)
         except FileNotFoundError:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._descriptor = os.open(self._path, _APPEND, 0o666)
+            self.target.parent.mkdir(parents=True, exist_ok=True)
+            self._descriptor = os.open(self.target, _APPEND, 0o666)
         try:
             _lock(self._descriptor, True)
             status = os.fstat(self._descriptor)
@@ -100,11 +100,11 @@ class StreamSink:
             ) from error
         encoding = getattr(stream, "encoding", None) or "utf"
         self.ascii_only = not encoding.lower().startswith("utf")
-        self._stream = stream
+        self.target = stream
         self._wrote = False
 
     def __str__(self) -> str:
-        return str(getattr(self._stream, "name", "its stream"))
+        return str(getattr(self.target, "name", "its stream"))
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[bool]:
@@ -113,17 +113,17 @@ class StreamSink:
             yield self._begun()
 
     def write(self, text: str) -> None:
-        self._stream.write(text)
-        if hasattr(self._stream, "flush"):
-            self._stream.flush()
+        self.target.write(text)
+        if hasattr(self.target, "flush"):
+            self.target.flush()
         self._wrote = True
         with contextlib.suppress(TypeError):  # It cannot be referred to weakly.
-            _begun_streams.add(self._stream)
+            _begun_streams.add(self.target)
 
     def _begun(self) -> bool:
         # What a redirected console holds already is the program's own output, not a trace.
-        if self._stream not in (sys.stdout, sys.stderr):
+        if self.target not in (sys.stdout, sys.stderr):
             with contextlib.suppress(AttributeError, OSError):
-                if self._stream.seekable():
-                    return self._stream.tell() > 0
-        return self._wrote or self._stream in _begun_streams
+                if self.target.seekable():
+                    return self.target.tell() > 0
+        return self._wrote or self.target in _begun_streams

@@ -19,7 +19,8 @@ _BEYOND_ASCII = re.compile("[^\t\n -~]")
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "\t": "\\t", "\r": "\\r", "\n": "\\n", "\x1b": "\\e"}
 _QUOTE_ESCAPES = re.compile('[\\\\"\t\n]')
 _NOT_TEXT = re.compile(
-    r"y|n|yes|no|on|off|true|false|null|~|=|<<|[-+]?\.(inf|nan)|[-+._\d][-+.,:\d_ a-fotxz]*|e[-+]?\d+",
+    r"y|n|yes|no|on|off|true|false|null|~|=|<<|[-+]?\.(inf|nan)"
+    r"|[-+._\d][-+.,:\d_ a-fotxz]*|e[-+]?\d+",
     re.IGNORECASE,
 )
 _INDICATORS = frozenset("-?:,[]{}#&*!|>'\"%@` ")
@@ -86,7 +87,7 @@ class _Writer:
             return self._inline(text)
         if not self._unprintable.search(text):
             return _block(text, indent)
-        # The nearest thing to a block that can hold escapes: one quoted line for each of the text's.
+        # The nearest thing to a block that can hold escapes: quoted, but line by line.
         lines = [self._escaped(line) for line in re.findall("[^\n]*\n|[^\n]+", text)]
         lines[1:] = ["\\" + line if line[0] == " " else line for line in lines[1:]]
         return '"' + f"\\\n{indent}".join(lines) + '"'

@@ -1,0 +1,154 @@
+"""Runs as OpenTelemetry spans, in the GenAI semantic conventions."""
+
+from __future__ import annotations
+
+import json
+import threading
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pantheon.core import events
+from pantheon.core.events import Event
+from pantheon.core.extras import require_extra
+from pantheon.core.messages import ToolCall, Usage
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, TracerProvider
+
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "openai-responses": "openai",
+    "xai": "x_ai",
+}
+
+
+@dataclass(slots=True)
+class _Open:
+    """A conversation's unfinished spans. Its calls are kept by id."""
+
+    run: Span | None = None
+    calls: dict[str, Span] = field(default_factory=dict)
+
+
+class OpenTelemetry:
+    """Pass it as `Agent(on_event=...)` for `invoke_agent`, `chat` and `execute_tool` spans.
+
+    Args:
+        tracer_provider: Where spans go. By default, the global provider.
+        content: Also record each call's arguments and result, which may be private.
+    """
+
+    def __init__(
+        self, tracer_provider: TracerProvider | None = None, *, content: bool = False
+    ) -> None:
+        require_extra("otel", "opentelemetry")
+        from opentelemetry import trace
+
+        self._api = trace
+        self._tracer = trace.get_tracer("pantheon", tracer_provider=tracer_provider)
+        self._content = content
+        self._lock = threading.Lock()
+        self._open: dict[str, _Open] = {}
+
+    def __call__(self, event: Event) -> None:
+        with self._lock:
+            spans = self._open.setdefault(event.session_id, _Open())
+            match event:
+                case events.RunStarted():
+                    spans.run = self._start_run(event)
+                case events.ModelResponse():
+                    self._record_reply(event, spans)
+                case events.ToolStarted():
+                    spans.calls[event.call.id] = self._start_call(event, event.call, spans)
+                case events.ToolFinished():
+                    self._end_call(event, spans)
+                case events.RunFinished() if spans.run is not None:
+                    spans.run.set_attributes(_tokens(event.usage))
+                    spans.run.set_attribute("pantheon.run.status", event.status)
+                    self._end(spans.run, event, "failed" if event.status == "failed" else None)
+                    spans.run = None
+            if spans.run is None and not spans.calls:
+                del self._open[event.session_id]
+
+    def _start_run(self, event: events.RunStarted) -> Span:
+        parent = None
+        if event.parent:
+            callers = (each.calls.get(event.parent) for each in reversed(self._open.values()))
+            parent = next((span for span in callers if span is not None), None)
+        user = {} if event.user is None else {"user.id": event.user}
+        return self._start("invoke_agent", event.agent, event, parent, user)
+
+    def _record_reply(self, event: events.ModelResponse, spans: _Open) -> None:
+        reply = event.reply
+        provider, slash, model = reply.model.partition("/")
+        if not slash:
+            provider, model = reply.origin or "unknown", reply.model
+        source = {"gen_ai.provider.name": _PROVIDERS.get(provider, provider)}
+        reason = "tool_calls" if reply.calls and reply.finish == "stop" else reply.finish
+        attributes = {"gen_ai.request.model": model, "gen_ai.response.finish_reasons": [reason]}
+        attributes |= source | _tokens(reply.usage)
+        span = self._start("chat", model, event, spans.run, attributes, ago=event.seconds)
+        self._end(span, event)
+        if spans.run is not None:
+            spans.run.set_attributes(source)
+
+    def _start_call(
+        self, event: events.ToolStarted | events.ToolFinished, call: ToolCall, spans: _Open
+    ) -> Span:
+        attributes = {
+            "gen_ai.tool.name": call.tool_name,
+            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.type": "function",
+        }
+        if self._content and isinstance(event, events.ToolStarted):
+            attributes["gen_ai.tool.call.arguments"] = json.dumps(call.args, ensure_ascii=False)
+        parent = spans.run if event.parent is None else spans.calls.get(event.parent)
+        return self._start("execute_tool", call.tool_name, event, parent, attributes)
+
+    def _end_call(self, event: events.ToolFinished, spans: _Open) -> None:
+        result = event.result
+        span = spans.calls.pop(result.call_id, None)
+        if span is None:  # It was refused before it could start.
+            span = self._start_call(event, ToolCall(result.call_id, result.tool_name, {}), spans)
+        if self._content:
+            span.set_attribute("gen_ai.tool.call.result", result.content)
+        self._end(span, event, None if result.outcome == "success" else result.outcome)
+
+    def _start(
+        self,
+        operation: str,
+        subject: str,
+        event: Event,
+        parent: Span | None,
+        attributes: dict[str, Any],
+        ago: float = 0.0,
+    ) -> Span:
+        return self._tracer.start_span(
+            f"{operation} {subject}".strip(),
+            context=None if parent is None else self._api.set_span_in_context(parent),
+            kind=self._api.SpanKind.CLIENT if operation == "chat" else self._api.SpanKind.INTERNAL,
+            attributes={
+                "gen_ai.operation.name": operation,
+                "gen_ai.agent.name": event.agent,
+                "gen_ai.conversation.id": event.session_id,
+                **attributes,
+            },
+            start_time=int((event.time - ago) * 1e9),
+        )
+
+    def _end(self, span: Span, event: Event, error: str | None = None) -> None:
+        if error is not None:
+            span.set_attribute("error.type", error)
+            span.set_status(self._api.StatusCode.ERROR)
+        span.end(int(event.time * 1e9))
+
+
+def _tokens(usage: Usage) -> dict[str, Any]:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+    }

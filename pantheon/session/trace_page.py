@@ -1,0 +1,199 @@
+"""A trace as one HTML page, which has no script and loads nothing."""
+
+import json
+from base64 import b64encode
+from collections.abc import Iterator
+from html import escape
+from importlib.resources import files
+
+from pantheon.core import events
+from pantheon.core.events import Event
+from pantheon.core.messages import Image, Json, Thinking, ToolCall, Usage, image_type
+from pantheon.core.text import well_formed
+from pantheon.session.trace_reader import Recording
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def trace_page(recording: Recording, title: str) -> str:
+    """Return the page. Everything that comes from the trace is escaped."""
+    style = files("pantheon.session").joinpath("trace_page.css").read_text("utf-8")
+    conversations = [
+        _Timeline(log).html(delegated=session in recording.delegated)
+        for session, log in recording.conversations().items()
+    ]
+    return well_formed(
+        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escape(title)}</title><style>{style}</style>"
+        f"<body><small>Pantheon trace</small><h1>{escape(title)}</h1>"
+        f"{_totals(recording.events)}{''.join(conversations)}</body></html>\n"
+    )
+
+
+def _totals(log: list[Event]) -> str:
+    replies = [event.reply for event in log if isinstance(event, events.ModelResponse)]
+    outcomes = [event.result.outcome for event in log if isinstance(event, events.ToolFinished)]
+    figures = {
+        "model replies": f"{len(replies):,}",
+        "tool calls": f"{len(outcomes):,}",
+        "did not succeed": f"{len(outcomes) - outcomes.count('success'):,}",
+    }
+    hint = "<small>For times, tokens, diffs and images, record with Trace(path, full=True).</small>"
+    if times := [event.time for event in log if event.time]:
+        usage, hint = sum((reply.usage for reply in replies), Usage()), ""
+        figures["tokens in"] = f"{usage.input_tokens:,}"
+        figures["tokens out"] = f"{usage.output_tokens:,}"
+        figures["first to last event"] = _duration(max(times) - min(times))
+    cards = [f"<div><b>{figure}</b><small>{name}</small></div>" for name, figure in figures.items()]
+    return f'<div class="totals">{"".join(cards)}</div>{hint}'
+
+
+class _Timeline:
+    """One conversation. A call is shown with its result, or with its reply if it has none."""
+
+    def __init__(self, log: list[Event]) -> None:
+        self._log = log
+        times = [event.time for event in log if event.time] or [0.0]
+        self._start, self._span = min(times), max(times) - min(times)
+        self._args: dict[str, Json] = {}
+        self._answered = {e.result.call_id for e in log if isinstance(e, events.ToolFinished)}
+
+    def html(self, *, delegated: bool) -> str:
+        first = self._log[0]
+        kind = "conversation delegated" if delegated else "conversation"
+        about = _joined("delegated" if delegated else "", first.session_id)
+        items = "\n".join(item for event in self._log for item in self._items(event))
+        return (
+            f'<details class="{kind}" open><summary><h2>{escape(first.agent)}</h2>'
+            f"<small>{escape(about)}</small></summary><ol>{items}</ol></details>"
+        )
+
+    def _items(self, event: Event) -> Iterator[str]:
+        match event:
+            case events.Setup():
+                tools = f"<pre>{escape(', '.join(event.tools))}</pre>" if event.tools else ""
+                body = _folded("Instructions and tools", _prose(event.instructions) + tools)
+                yield self._item(event, "", "Setup", f"{len(event.tools)} offered", body)
+            case events.ModelRequest():
+                parts = [_prose(p) if isinstance(p, str) else _image(p) for p in event.prompt.parts]
+                yield self._item(event, "user", "User", "", "".join(parts))
+            case events.ModelResponse():
+                yield from self._reply(event)
+            case events.ToolStarted():
+                self._args[event.call.id] = event.call.args
+            case events.ToolFinished():
+                yield self._result(event)
+            case events.ApprovalRequested(call=call):
+                body = _diff(call.preview)
+                yield self._item(event, "denied", "Asks approval", call.tool_name, body)
+            case events.ApprovalDecided():
+                if event.args is not None:
+                    self._args[event.call_id] = event.args
+                verdict = "Approved" if event.approved else "Denied"
+                body = _prose(event.reason) + _arguments(event.args or {})
+                yield self._item(event, "denied", verdict, event.tool_name, body)
+            case events.Notice():
+                yield self._item(event, "", "Notice", "", _prose(event.content))
+            case events.Compacted():
+                note = f"{event.messages} messages"
+                yield self._item(event, "", "Compacted", note, _prose(event.summary))
+            case events.RunFinished() if event.status != "done":
+                tone = "failed" if event.status == "failed" else "denied"
+                yield self._item(event, tone, "Run ended", event.status, _prose(event.reason))
+
+    def _reply(self, event: events.ModelResponse) -> Iterator[str]:
+        reply, usage, body = event.reply, event.reply.usage, ""
+        for part in reply.parts:
+            if isinstance(part, ToolCall):
+                self._args[part.id] = part.args
+            elif part.content:
+                text = _prose(part.content)
+                body += _folded("Reasoning", text) if isinstance(part, Thinking) else text
+        body += "".join(map(_image, reply.images))
+        if reply.calls:
+            names = ", ".join(call.tool_name for call in reply.calls)
+            body += f"<p><small>Calls</small> <code>{escape(names)}</code></p>"
+        note = _joined(
+            reply.model,
+            f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage.total_tokens else "",
+            f"{usage.cache_read_tokens:,} cached" if usage.cache_read_tokens else "",
+            {"length": "cut off", "refusal": "refused"}.get(reply.finish, ""),
+        )
+        yield self._item(event, "model", "Model", note, body, event.seconds)
+        for call in reply.calls:
+            if call.id not in self._answered:
+                yield self._item(event, "", call.tool_name, "no result", _arguments(call.args))
+
+    def _result(self, event: events.ToolFinished) -> str:
+        result = event.result
+        body = _arguments(self._args.get(result.call_id, {}))
+        if result.content and result.content != result.diff:
+            body += f"<pre>\n{escape(result.content)}</pre>"
+        body += _diff(result.diff) + "".join(map(_image, result.images))
+        caller = "a tool" if event.parent else "the program"
+        note = _joined(result.outcome, "" if event.parent is None else f"called by {caller}")
+        return self._item(event, result.outcome, result.tool_name, note, body, event.seconds)
+
+    def _item(
+        self, event: Event, tone: str, title: str, note: str, body: str, seconds: float = 0.0
+    ) -> str:
+        when = track = ""
+        if event.time:
+            end = event.time - self._start
+            took = seconds if 0 < seconds < 1e9 else 0.0
+            began = max(end - took, 0.0)
+            when = _joined(f"took {_duration(took)}" if took else "", f"at {_duration(began)}")
+            if took and self._span:
+                place = f"margin-left:{began / self._span:.2%};width:{took / self._span:.2%}"
+                track = f'<div class="track"><i style="{place}"></i></div>'
+        return (
+            f'<li class="{tone}"><article><header><b>{escape(title)}</b>'
+            f'<small>{escape(note)}</small><span class="meta">{when}</span></header>'
+            f"{track}{body}</article></li>"
+        )
+
+
+def _joined(*notes: str) -> str:
+    return " · ".join(filter(None, notes))
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def _prose(text: str | None) -> str:
+    return f'<p dir="auto">{escape(text)}</p>' if text else ""
+
+
+def _folded(label: str, body: str) -> str:
+    return f"<details><summary><small>{label}</small></summary>{body}</details>"
+
+
+def _arguments(args: Json) -> str:
+    rows = ""
+    for name, value in args.items():
+        shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        rows += f"<dt>{escape(name)}</dt><dd>{escape(shown)}</dd>"
+    return rows and f"<dl>{rows}</dl>"
+
+
+def _diff(diff: str | None) -> str:
+    if not diff:
+        return ""
+    lines = []
+    for line in diff.removesuffix("\n").split("\n"):
+        tag = None if line.startswith(("+++ ", "--- ")) else {"+": "ins", "-": "del"}.get(line[:1])
+        lines.append(f"<{tag}>{escape(line)}</{tag}>" if tag else escape(line) + "\n")
+    return f"<pre>{''.join(lines)}</pre>"
+
+
+def _image(image: Image) -> str:
+    # The bytes decide the type, so that nothing but a plain picture can be embedded.
+    media_type = image_type(image.data)
+    if media_type is None:
+        return f"<p><small>A picture ({escape(image.media_type)}) that is not shown</small></p>"
+    return f'<img alt="A picture" src="data:{media_type};base64,{b64encode(image.data).decode()}">'

@@ -1,0 +1,179 @@
+"""Reading a trace, in either view, back into events."""
+
+import codecs
+import logging
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pantheon.core import events
+from pantheon.core.errors import FormatError
+from pantheon.core.event_json import FORMAT_VERSION, event_from_json
+from pantheon.core.events import Event
+from pantheon.core.messages import Json, ToolCall
+from pantheon.session.yaml_data import from_yaml
+
+logger = logging.getLogger(__name__)
+
+_LARGEST = 1 << 30
+_SEPARATOR = re.compile(r"^---[ \t]*(?:(?<=[ \t])#.*)?$\n?", re.MULTILINE)
+
+
+@dataclass(slots=True)
+class Recording:
+    """What a trace holds. The default view has no ids, so they are made up, and times are 0.
+
+    Attributes:
+        events: The events of all conversations, in the file's order.
+        delegated: The conversations that another agent's call began.
+    """
+
+    events: list[Event] = field(default_factory=list)
+    delegated: set[str] = field(default_factory=set)
+
+    def conversations(self) -> dict[str, list[Event]]:
+        """Return the events by session id, in the order in which the conversations began."""
+        grouped: dict[str, list[Event]] = {}
+        for event in self.events:
+            grouped.setdefault(event.session_id, []).append(event)
+        return grouped
+
+
+def read_trace(path: str | os.PathLike[str]) -> Recording:
+    """Read a trace. A last document that was cut short is left out, with a warning.
+
+    Raises:
+        FormatError: The file is unreadable, is not a trace, or is from a newer Pantheon.
+    """
+    text = _text_of(Path(path).expanduser())
+    reader, line = _Reader(), 1
+    documents = _SEPARATOR.split(text)
+    for number, document in enumerate(documents, 1):
+        try:
+            if (data := from_yaml(document)) is not None:
+                _check_version(data)
+                reader.add(data)
+        except FormatError as error:
+            cut_short = not document.endswith("\n") or str(error).endswith("is missing.")
+            if isinstance(error, _NewerFormatError) or not (
+                cut_short and number == len(documents) and reader.recording.events
+            ):
+                raise FormatError(
+                    f"{path}, the document at line {line}: {error} "
+                    "Correct or remove it, or record the trace again with trace=."
+                ) from error
+            logger.warning("%s: left out the half-written document at line %d.", path, line)
+        line += document.count("\n") + 1
+    if not reader.recording.events:
+        raise FormatError(f"{path} holds no events. Record a trace with Agent(trace=...).")
+    return reader.recording
+
+
+class _NewerFormatError(FormatError):
+    pass
+
+
+def _check_version(data: Any) -> None:
+    if not isinstance(data, dict):
+        raise FormatError("Each document of a trace is a mapping with `agent` and `event`.")
+    version = data.get("version", FORMAT_VERSION)
+    if version != FORMAT_VERSION:
+        raise _NewerFormatError(
+            f"It has format {str(version)[:20]}, which needs a newer pantheon-harness "
+            f"(this one reads {FORMAT_VERSION})."
+        )
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            chunks = iter(lambda: file.read(1 << 20) if len(data) <= _LARGEST else b"", b"")
+            data = bytearray()
+            for chunk in chunks:
+                data += chunk
+    except OSError as error:
+        raise FormatError(f"Cannot read the trace {path}: {error.strerror}.") from error
+    if len(data) > _LARGEST:
+        raise FormatError(f"{path} is over 1 GB. Split it at a `---` line.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        # Incremental, so that a character cut in half at the very end is no error.
+        text = codecs.getincrementaldecoder("utf-16" if wide else "utf-8")().decode(data)
+    except UnicodeError as error:
+        raise FormatError(f"{path} is not UTF-8 text. Save the trace as UTF-8.") from error
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+
+
+class _Reader:
+    """Fills in what the default view leaves out, so that a document is an event's JSON form."""
+
+    def __init__(self) -> None:
+        self.recording = Recording()
+        self._sessions: dict[object, str] = {}
+        self._first_agent: object = None
+        self._unanswered: dict[str, dict[int, ToolCall]] = {}
+
+    def add(self, document: Json) -> None:
+        session = self._session(document)
+        made_up = f"call-{len(self.recording.events)}"
+        data = {**document, "session_id": session, "time": _seconds(document.get("time"))}
+        kind = data.get("event")
+        if kind in ("model-request", "model-response") and isinstance(data.get("messages"), list):
+            data["messages"] = list(_messages(data["messages"], made_up))
+        elif kind == "tool-result" and "called_by" in data:
+            data = {"parent": "" if data["called_by"] == "program" else "call", **data}
+        elif kind in ("tool-result", "approval-decision") and "call_id" not in data:
+            data["call_id"] = self._answered(session, data) or made_up
+        data.setdefault("call_id", made_up)
+        event = event_from_json(data)
+        if isinstance(event, events.ModelResponse):
+            self._unanswered[session] = dict(enumerate(event.reply.calls, 1))
+        elif isinstance(event, events.ToolFinished) and event.parent is not None and "args" in data:
+            self.recording.events.append(event_from_json(data | {"event": "tool-start"}))
+        elif data.get("delegated") or (isinstance(event, events.RunStarted) and event.parent):
+            self.recording.delegated.add(session)
+        self.recording.events.append(event)
+
+    def _session(self, document: Json) -> str:
+        key = document.get("session")
+        if isinstance(key, dict | list):
+            raise FormatError("`session` must be text.")
+        if key not in self._sessions:
+            self._sessions[key] = "" if key is None else str(key)
+            if key is None:
+                self._first_agent = document.get("agent")
+            elif (
+                document.get("event") not in ("setup", "run-start")
+                and "called_by" not in document
+                and document.get("agent") == self._first_agent
+            ):
+                # It began earlier, so it is the first conversation: a process that resumes
+                # that one cannot know that it had no key.
+                self._sessions[key], self._first_agent = "", None
+        return self._sessions[key]
+
+    def _answered(self, session: str, data: Json) -> str | None:
+        waiting = self._unanswered.get(session, {})
+        for number, call in waiting.items():
+            if call.tool_name == data.get("tool_name") and data.get("call", number) == number:
+                if data["event"] == "tool-result":
+                    del waiting[number]
+                return call.id
+        return None
+
+
+def _messages(messages: list[Any], made_up: str) -> Iterator[Any]:
+    for number, message in enumerate(messages, 1):
+        filled = {"call_id": f"{made_up}-{number}", "args": {}, "data": ""}
+        yield filled | message if isinstance(message, dict) else message
+
+
+def _seconds(time: Any) -> float:
+    try:
+        return 0.0 if time is None else datetime.fromisoformat(time).timestamp()
+    except (TypeError, ValueError, OverflowError) as error:
+        raise FormatError("`time` must be like 2026-01-31T09:30:00+00:00.") from error

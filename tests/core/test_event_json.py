@@ -1,0 +1,22 @@
+import json
+
+import pytest
+
+from pantheon.core import events
+from pantheon.core.errors import FormatError
+from pantheon.core.event_json import event_from_json
+from tests.session.samples import EVERY_EVENT
+
+
+def test_every_kind_of_event_survives_json():
+    classes = [each for each in vars(events).values() if isinstance(each, type)]
+    assert {e.kind for e in EVERY_EVENT} == {cls.kind for cls in classes if hasattr(cls, "kind")}
+
+    for event in EVERY_EVENT:
+        assert event_from_json(json.loads(json.dumps(event.to_json()))) == event
+
+
+@pytest.mark.parametrize("key", ["event", "call_id", "outcome", "images", "seconds"])
+def test_a_value_of_the_wrong_type_is_named(key):
+    with pytest.raises(FormatError, match=key):
+        event_from_json(EVERY_EVENT[-3].to_json() | {key: {}})
