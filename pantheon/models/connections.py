@@ -61,7 +61,7 @@ class Pool:
 
     async def _retire(self) -> None:
         self._retired = True
-        if not self._users and not self._session.closed and not self._keeper.ag_running:
+        if not self._users and not self._session.closed:
             await self._keeper.aclose()
 
 

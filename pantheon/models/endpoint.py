@@ -9,6 +9,7 @@ from pantheon.models.options import Options
 from pantheon.models.providers import PROVIDERS, Api, Provider
 
 _PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+_COMPATIBLE = Provider("openai", "", ("OPENAI_API_KEY",), needs_key=False)
 _SHORTEST_SECRET = 8  # Shorter keys are placeholders such as "ollama", and occur in real words.
 
 
@@ -70,14 +71,14 @@ class Endpoint:
         return headers
 
     def secrets(self, options: Options, key: str) -> list[str]:
-        """Return what must never be shown, longest first."""
+        """Return what must never be shown."""
         found = [key, self.url.password or "", unquote(self.url.password or "")]
         found += [value for _, value in parse_qsl(self.url.query)]
         found += [value.strip().rpartition(" ")[2] for value in options.headers.values()]
-        return sorted({s for s in found if len(s) >= _SHORTEST_SECRET}, key=len, reverse=True)
+        return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]
 
 
-def locate(named: Provider, api: Api | None, options: Options) -> Endpoint:
+def locate(named: Provider, api: Api | None, model: str, options: Options) -> Endpoint:
     """Work out where requests go. `api` is None unless the model's name asked for one."""
     base = options.base_url or named.url_in_environment() or named.base_url
     if not base:
@@ -97,9 +98,16 @@ def locate(named: Provider, api: Api | None, options: Options) -> Endpoint:
         provider,
         api,
         url._replace(path=path + _PATHS[api], fragment=""),
-        f"{provider.name}-{api}@{url.hostname}",
+        f"{provider.name}-{api}@{url.hostname}/{_upstream(provider, model)}".rstrip("/"),
         named.key_variables,
     )
+
+
+def _upstream(provider: Provider, model: str) -> str:
+    """Tell apart the providers that one gateway may stand in front of."""
+    if provider.name == "openrouter":
+        return model.partition("/")[0]
+    return model if provider is _COMPATIBLE else ""
 
 
 def _parse(base: str, named: Provider) -> SplitResult:
@@ -127,4 +135,4 @@ def _provider_at(url: SplitResult, named: Provider) -> Provider:
     for provider in PROVIDERS.values():
         if provider.needs_key and url.hostname == urlsplit(provider.base_url).hostname:
             return provider
-    return Provider("openai", "", named.key_variables, needs_key=False)
+    return _COMPATIBLE

@@ -62,7 +62,7 @@ _OVERFLOW = re.compile(
     r"|maximum (context|prompt|model) length|input token count.{0,40}exceeds"
     r"|reduce the length of the messages|exceeds? (the )?(available )?context (window|size|limit)"
 )
-_LASTING = re.compile(r"requires --jinja|not_supported_error|not supported|jinja exception")
+_LASTING = re.compile(r"--jinja|jinja exception|not[ _]supported|required for image input")
 _STATUS_OF_KIND = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,

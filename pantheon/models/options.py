@@ -1,5 +1,6 @@
 """What a user may set on a model."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,3 +37,7 @@ class Options:
             raise UsageError(f"api_key must be a string, not a {type(self.api_key).__name__}.")
         if not all(isinstance(text, str) for pair in self.headers.items() for text in pair):
             raise UsageError("The names and values in headers must be strings.")
+        try:
+            json.dumps(self.extra_body)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"extra_body must hold only JSON data: {error}") from error

@@ -35,7 +35,7 @@ _NO_IMAGES = re.compile(
     r"(not support|n't support|unsupported content|no endpoints found that support).{0,40}"
     r"(image|vision|multi-?modal)(?! (format|type|size))|not a multi-?modal|unknown variant .image"
     r"|(image|vision|multi-?modal)\w*( inputs?)? (is|are) (not|only) supported"
-    r"|content.? must be a string"
+    r"|content.? must be a string|required for image input"
 )
 _STALE_REASONING = re.compile(
     r"signature.{0,40}thinking|thinking.{0,60}(signature|cannot be modified)|thought.signature"
@@ -84,7 +84,11 @@ class RemoteModel:
     async def respond(
         self, request: Request, on_text: Callable[[str], None] | None = None
     ) -> Reply:
-        reply, paused = await self._ask(request, on_text)
+        try:
+            reply, paused = await self._ask(request, on_text)
+        except AuthError:
+            await self._forget_environment()
+            raise
         for _ in range(_MAX_PAUSES):
             if not paused:
                 return reply
@@ -100,19 +104,28 @@ class RemoteModel:
 
     @cached_property
     def _endpoint(self) -> Endpoint:
-        return locate(self._provider, self._api, self._options)
+        return locate(self._provider, self._api, self._model, self._options)
 
     @cached_property
     def _codec(self) -> tuple[Writer, type[Reader]]:
         writer, reader = _codec_for(self._endpoint.api)
         return writer(self._model, self._endpoint, self._options), reader
 
+    async def _forget_environment(self) -> None:
+        """Look again next time: in a notebook, the next cell sets the key or the address."""
+        line, self._line = self._line, None
+        for name in ("_endpoint", "_codec", "context_window"):
+            vars(self).pop(name, None)
+        if line is not None:
+            await line.connections.close()
+
     def _connect(self) -> Line:
         from pantheon.models.exchange import Line
 
         endpoint, options = self._endpoint, self._options
         key = self._provider.key_in_environment() if options.api_key is None else options.api_key
-        self._secrets = endpoint.secrets(options, key.strip())
+        secrets = {*self._secrets, *endpoint.secrets(options, key.strip())}
+        self._secrets = sorted(secrets, key=len, reverse=True)
         self._line = Line(endpoint, endpoint.headers(options, key.strip()), options.timeout)
         return self._line
 
@@ -196,7 +209,8 @@ def _adapt(writer: Writer, request: Request, refusal: str) -> bool:
     ):
         return True
     blind = bool(_NO_IMAGES.search(refusal))
-    return (blind or "image" in refusal) and writer.drop_images(request.messages, for_good=blind)
+    about_images = blind or re.search(r"\bimage", refusal) is not None
+    return about_images and writer.drop_images(request.messages, for_good=blind)
 
 
 def _wait_after(error: ProviderError, retries: int) -> float | None:

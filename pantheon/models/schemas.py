@@ -183,7 +183,7 @@ def _pointed_at(root: Json, reference: str) -> Json | None:
 
 
 def _outline(schema: Json) -> Json:
-    outline = {key: schema[key] for key in ("type", "description") if key in schema}
+    outline: Json = {key: schema[key] for key in ("type", "description") if key in schema}
     return {**outline, "items": {}} if "array" in _listed(schema.get("type")) else outline
 
 

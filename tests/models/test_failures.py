@@ -126,9 +126,22 @@ async def test_no_key_reaches_an_error_a_log_or_a_repr(server, caplog, answer, o
     assert KEY[:8] not in "".join(shown)
 
 
-async def test_a_missing_key_names_its_variable():
+def test_a_missing_key_names_its_variable():
     with pytest.raises(AuthError, match="Set ANTHROPIC_API_KEY"):
         model("anthropic/claude")._connect()
+
+
+async def test_a_key_that_is_corrected_after_a_refusal_is_picked_up(server, monkeypatch):
+    server.script = [error(401), "ok"]
+    subject = server.model()
+    monkeypatch.setenv("OPENAI_API_KEY", "wrong")
+    with pytest.raises(AuthError):
+        await subject.respond(HELLO)
+
+    monkeypatch.setenv("OPENAI_API_KEY", "right")
+    await subject.respond(HELLO)
+
+    assert server.headers[1]["authorization"] == "Bearer right"
 
 
 async def test_a_field_that_the_server_refuses_is_renamed_or_left_out(server):

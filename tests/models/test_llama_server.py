@@ -11,7 +11,7 @@ import pytest
 
 from pantheon.models import ContextOverflowError, Prompt, Request, ToolResult, model
 from pantheon.models.local.weights import find_weights
-from tests.models.samples import AGE_TOOLS
+from tests.models.samples import AGE_TOOLS, PIXEL
 from tests.support import need_module, need_program
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(600)]
@@ -88,3 +88,11 @@ async def test_a_request_past_the_window_is_an_overflow(llama_url, api):
 
     with pytest.raises(ContextOverflowError):
         await llama.respond(Request("", [Prompt(("word " * 2000,))]))
+
+
+async def test_a_server_that_takes_no_images_still_answers(llama_url, api):
+    llama = model(f"llamacpp-{api}/granite", base_url=llama_url, max_tokens=2)
+
+    await llama.respond(Request("", [Prompt(("Hello.", PIXEL))]))
+
+    assert not llama.takes_images

@@ -1,5 +1,10 @@
 import asyncio
+import os
 import re
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +15,7 @@ from pantheon.models import ModelError, Prompt, Request, model
 from pantheon.models.local.call_formats import MARKERS, ends_a_call, read_calls, words_so_far
 from pantheon.models.local.conversation import template_messages
 from tests.models.samples import AGE_SCHEMA, AGE_TOOLS, HELLO, QUESTION
-from tests.support import need_module
+from tests.support import ROOT, need_module
 
 SCHEMAS = {"get_age": AGE_SCHEMA}
 CALL = '{"name": "get_age", "arguments": {"user": "007"}}'
@@ -110,3 +115,29 @@ async def test_a_cancel_frees_the_model_for_the_next_request(local_model):
     short = await model(local_model, max_tokens=2).respond(story)
 
     assert (short.finish, short.usage.output_tokens) == ("length", 2)
+
+
+class RefusingHub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(403)
+
+    def do_HEAD(self):
+        self.send_error(403)
+
+
+def test_a_hub_that_refuses_gives_the_ways_out_and_counts_as_a_refusal(tmp_path):
+    need_module("transformers", "local")
+    program = (
+        "from tests.local_model import FetchError, _refused, find_weights\n"
+        "try: find_weights('some/model')\n"
+        "except FetchError as error: print(_refused(error), error)"
+    )
+    with HTTPServer(("127.0.0.1", 0), RefusingHub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        address = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+        said = subprocess.check_output(
+            [sys.executable, "-c", program], env=os.environ | address, cwd=ROOT, text=True
+        )
+        hub.shutdown()
+
+    assert re.match(r"(?s)True some/model could not be fetched.*403.*OPENAI_API_KEY", said)

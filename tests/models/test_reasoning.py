@@ -32,6 +32,13 @@ async def test_reasoning_content_goes_back(server):
     assert (await echoed(server, answer))[1]["reasoning_content"] == "plan"
 
 
+@pytest.mark.parametrize("names", [("openai/a", "openai/b"), ("openrouter/a/x", "openrouter/b/x")])
+async def test_reasoning_does_not_cross_between_providers_behind_one_gateway(server, names):
+    answer = {"choices": [{"message": {"reasoning_content": "plan", "tool_calls": [CALL]}}]}
+
+    assert "reasoning_content" not in (await echoed(server, answer, *names))[1]
+
+
 async def test_a_thought_signature_goes_back_on_its_own_call_only(server):
     extra = {"google": {"thought_signature": "SIGNED"}}
     calls = [{**CALL, "extra_content": extra}, {**CALL, "id": "b"}]

@@ -10,7 +10,7 @@ from pantheon.core.messages import Finish, Image, Json, Part, Reply, Thinking, T
 from pantheon.models.apis.writer import Body
 
 _STOPPED = "The provider stopped the reply during this call, so the call did not run."
-_NOTHING = (None, {}, "{}", "null")
+_NOTHING: tuple[object, ...] = (None, {}, "{}", "null")
 
 
 class Reader(ABC):
