@@ -130,7 +130,7 @@ def compiled(pattern: str | None) -> "regex.Pattern[str] | None":
     plain = regex.escape(pattern)
     try:
         # A prompt such as "[y/N]" or "$" is meant as text: as an expression it matches anything.
-        if regex.fullmatch(r"\[[^\]]*\]\W*", pattern) or regex.search(pattern, ""):
+        if regex.fullmatch(r"\[\w+(/\w+)+\]\W*", pattern) or regex.search(pattern, ""):
             return regex.compile(plain)
         return regex.compile(f"{plain}|{pattern}", regex.MULTILINE)
     except regex.error:

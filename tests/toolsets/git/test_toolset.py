@@ -1,0 +1,153 @@
+import os
+import subprocess
+
+import pytest
+
+from pantheon.agent import Agent
+from pantheon.toolsets import GitToolSet
+from tests.support import need_program
+
+TOOLS = ("git_status", "git_diff", "git_log")
+
+
+def git(folder, *args):
+    identity = ["-c", "user.name=Tester", "-c", "user.email=tester@example.invalid"]
+    return subprocess.run(["git", *identity, *args], cwd=folder, check=True, capture_output=True)
+
+
+def commit(folder, message, **files):
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    git(folder, "add", "-A")
+    git(folder, "commit", "-m", message)
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    need_program("git", "apt install git")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    git(tmp_path, "init", "-b", "main", "repo")
+    return tmp_path / "repo"
+
+
+async def ask(folder, tool, host=None, **args):
+    async with Agent("t", toolsets=[GitToolSet("git", folder, host)]) as agent:
+        return (await agent.call_tool(tool, args)).content
+
+
+async def test_status_diff_and_log_on_any_host(repo, any_host):
+    commit(repo, "First", notes="one\n", old="same\n")
+    git(repo, "mv", "old", "new")
+    (repo / "notes").write_text("two\n")
+
+    assert await ask("repo", "git_status", any_host) == (
+        "On branch main.\nStaged:\n  renamed: old -> new\nNot staged:\n  modified: notes"
+    )
+    assert (await ask("repo", "git_diff", any_host)).endswith("-one\n+two\n")
+    assert (await ask("repo", "git_log", any_host)).endswith("Tester (HEAD -> main): First")
+
+
+async def test_odd_names_are_shown_and_taken_literally(repo):
+    names = ["--cached", "a b", "naïve 数据", "*", ":(top)x"]
+    commit(repo, "First", **dict.fromkeys(names, "old\n"))
+    for name in names:
+        (repo / name).write_text(f"now {name}\n")
+    (repo / "two\nlines").touch()
+    (repo / os.fsdecode(b"caf\xe9")).touch()
+
+    status = await ask(repo, "git_status")
+
+    assert status.endswith('Untracked:\n  caf\\xe9\n  "two\\nlines"')
+    for name in names:
+        assert f"modified: {name}\n" in status
+        diff = await ask(repo, "git_diff", path=name)
+        assert diff.count("\n+now") == 1
+        assert f"+now {name}\n" in diff
+
+
+async def test_an_empty_repository_and_none_at_all(repo):
+    (repo / "file").write_text("text\n")
+    git(repo, "add", "file")
+
+    assert (await ask(repo, "git_status")).startswith("On branch main, with no commits yet.")
+    assert await ask(repo, "git_log") == "There are no commits yet."
+    assert "Some are staged" in await ask(repo, "git_diff")
+    assert "+text" in await ask(repo, "git_diff", staged=True)
+    for tool in TOOLS:
+        assert "not in a Git repository" in await ask(repo.parent, tool)
+
+
+async def test_conflicts_and_paths_from_a_subfolder(repo):
+    (repo / "sub").mkdir()
+    commit(repo, "Base", top="base\n", **{"sub/file": "x"})
+    git(repo, "checkout", "-b", "topic")
+    commit(repo, "Theirs", top="theirs\n")
+    git(repo, "checkout", "main")
+    commit(repo, "Ours", top="ours\n")
+    assert (await ask(repo, "git_log", revision="main..topic")).endswith("(topic): Theirs")
+    with pytest.raises(subprocess.CalledProcessError):
+        git(repo, "merge", "topic")
+
+    assert await ask(repo / "sub", "git_status") == "On branch main.\nConflicts:\n  ../top"
+
+
+async def test_long_answers_are_cut_and_say_how_to_get_more(repo):
+    commit(repo, "First", big="")
+    commit(repo, "Second", other="")
+    (repo / "big").write_text("a line of text\n" * 300_000)
+
+    assert (await ask(repo, "git_diff")).endswith("Give a `path` to see less at once.]")
+    assert await ask(repo, "git_diff", summary=True) == "300000\t0\tbig\n"
+    assert (await ask(repo, "git_log", limit=1)).endswith("Raise `limit` to see them.]")
+
+
+async def test_an_argument_never_becomes_an_option(repo):
+    commit(repo, "First", file="text\n")
+    target = repo.parent / "written"
+
+    for tool in ("git_diff", "git_log"):
+        assert "is not a revision" in await ask(repo, tool, revision=f"--output={target}")
+        assert "is not a revision" in await ask(repo, tool, revision="../file")
+        assert "bad revision 'nope'" in await ask(repo, tool, revision="nope")
+        await ask(repo, tool, path=f"--output={target}")
+    assert not target.exists()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["core.fsmonitor", "diff.external", "diff.x.command", "diff.x.textconv", "filter.x.clean"],
+)
+@pytest.mark.parametrize("in_submodule", [False, True])
+async def test_the_repositorys_settings_run_no_program(repo, setting, in_submodule):
+    inner = repo / "inner" if in_submodule else repo
+    git(repo, "init", inner)
+    commit(inner, "First", file="old\n", **{".gitattributes": "file diff=x filter=x\n"})
+    commit(repo, "Second", other="")
+    program, ran = repo.parent / "program", repo.parent / "ran"
+    program.write_text(f"#!/bin/sh\ntouch {ran}\n")
+    program.chmod(0o755)
+    git(inner, "config", setting, program)
+    git(repo, "config", "diff.submodule", "diff")
+    (inner / "file").write_text("new\n")
+    index = (repo / ".git/index").read_bytes()
+
+    for tool in TOOLS:
+        assert "failed" not in await ask(repo, tool)
+
+    assert not ran.exists()
+    assert (repo / ".git/index").read_bytes() == index
+    git(repo, "diff")
+    assert ran.exists(), "plain git should have run it"
+
+
+async def test_a_missing_object_is_not_fetched(repo):
+    commit(repo, "First", file="old\n")
+    blob = git(repo, "rev-parse", "HEAD:file").stdout.decode().strip()
+    (repo / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    (repo / "file").write_text("new\n")
+    git(repo, "remote", "add", "origin", repo)
+    git(repo, "config", "remote.origin.promisor", "true")
+    git(repo, "config", "remote.origin.uploadpack", f"touch {repo.parent}/ran; false")
+
+    assert "git diff failed" in await ask(repo, "git_diff")
+    assert not (repo.parent / "ran").exists()
