@@ -194,7 +194,8 @@ def _hunks(body: list[str], keep_tail: bool = False) -> list[Hunk]:
         elif line == "-- " and re.match(r"\d+\.\d+", "".join(body[at + 1 : at + 2])):
             break  # The signature that git format-patch adds.
         elif line[:1] in (" ", "-", "+"):
-            hunk.lines += [(" ", text) for text in unmarked if text or hunk.lines]
+            if hunk.lines or any(unmarked):
+                hunk.lines += [(" ", text) for text in unmarked]
             hunk.lines.append((line[0], line[1:]))
             unmarked.clear()
         else:

@@ -64,8 +64,9 @@ def _loose_replacement(text: str, old: str, new: str) -> Edit:
             del wanted[-1]
     if not before.strip():
         start -= len(before)
-    elif indent_of(quoted[0]):
-        start -= len(before) - len(before.rstrip())
+    else:  # Within a line, the gap before the passage stays as the file has it.
+        wanted[0] = wanted[0].removeprefix(indent_of(quoted[0]))
+        quoted[0] = quoted[0].lstrip()
     passage = text[start:end]
     found = _paired(quoted, passage.split("\n"))
     if ends_line and not passage.endswith("\n"):  # The file has no final newline, and gets none.
@@ -86,24 +87,26 @@ def _any_spacing(quoted: list[str]) -> re.Pattern[str]:
     # `n = 1` must match neither `min=1` nor `n=10` nor `n=1.5`.
     start = r"(?<![\w.])" if passage[0].isdigit() else r"(?<!\w)" * passage[0].isalpha()
     end = r"(?!\w|\.\d)" * bool(re.match(r"\w", passage[-1]))
+    if not quoted[0].strip():
+        start = rf"(?m:^){_GAP}*"
     if not quoted[-1].strip():
         end = rf"{_GAP}*(?:\n|\Z)"
     elif quoted[-1][-1].isspace():
-        end += f"{_GAP}*"
+        end += rf"(?:{_GAP}*(?=\n|\Z))?"
     return re.compile(start + rf"{_GAP}*\n\s*".join(lines) + end)
 
 
-def _paired(quoted: list[str], real: list[str]) -> list[str]:
+def _paired(quoted: list[str], real: list[str]) -> list[str | None]:
     """Give each quoted line its text in the file, where blank lines may be more or fewer."""
-    found: list[str] = []
+    found: list[str | None] = []
     rest = real[::-1]
     for line in quoted:
         if line.strip():
             while not rest[-1].strip():
-                found[-1] += "\n" + rest.pop()
+                found[-1] = f"{found[-1]}\n{rest.pop()}"
             found.append(rest.pop())
         else:
-            found.append(rest.pop() if rest and not rest[-1].strip() else "")
+            found.append(rest.pop() if rest and not rest[-1].strip() else None)
     return found
 
 

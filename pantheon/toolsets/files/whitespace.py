@@ -19,17 +19,17 @@ def indent_of(line: str) -> str:
     return line[: len(line) - len(line.lstrip())]
 
 
-def restyled(quoted: Sequence[str], found: Sequence[str], new: Sequence[str]) -> list[str]:
+def restyled(quoted: Sequence[str], found: Sequence[str | None], new: Sequence[str]) -> list[str]:
     """Return `new` in the file's spacing.
 
     Args:
         quoted: The old lines as the model gave them, without line ends.
         found: For each of them, the file's text. It has the same tokens, and may go on over
-            blank lines that the quotation lacks.
+            blank lines that the quotation lacks. None is for a blank line that the file lacks.
         new: What the model wants in their place.
     """
-    indents = _Indents(quoted, found, new)
-    lines: list[str] = []
+    indents = _Indents(quoted, [line or "" for line in found], new)
+    lines: list[str | None] = []
     at = 0
     for block in changed_blocks(quoted, new):
         lines += found[at : block.start]
@@ -38,12 +38,12 @@ def restyled(quoted: Sequence[str], found: Sequence[str], new: Sequence[str]) ->
             if not line.strip():
                 lines.append("")
             elif block.start + offset < block.end and quoted[near].strip():
-                inner = _respaced(quoted[near], found[near], line)
+                inner = _respaced(quoted[near], found[near] or "", line)
                 lines.append(indents.translate(indent_of(line), near) + inner)
             else:
                 lines.append(indents.translate(indent_of(line), near) + line.lstrip())
         at = block.end
-    return [*lines, *found[at:]]
+    return [line for line in [*lines, *found[at:]] if line is not None]
 
 
 def _respaced(quoted: str, found: str, new: str) -> str:

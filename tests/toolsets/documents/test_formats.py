@@ -1,0 +1,140 @@
+import gzip
+import io
+import random
+import zipfile
+from datetime import datetime
+
+import pytest
+from PIL import Image
+
+from pantheon.toolset import ToolError
+from pantheon.toolsets.documents.formats import document_text
+from pantheon.toolsets.documents.gzipped import Gunzip
+from pantheon.toolsets.documents.images import fit_image
+from tests.support import shared_data
+from tests.toolsets.documents import samples
+
+
+def zipped(parts):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return out.getvalue()
+
+
+def test_a_pdf_reads_page_by_page_even_if_it_is_encrypted_only_for_permissions():
+    assert document_text(samples.pdf("One", "Two", password="")) == "[Page 1]\nOne\n[Page 2]\nTwo\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (samples.pdf("One", password="secret"), "needs a password"),
+        (samples.pdf("", ""), "probably a scan"),
+        (b"%PDF-1.7\nrubbish", "PDF is damaged"),
+        (samples.word()[:3000], "is damaged"),
+        (gzip.compress(b"some text\n" * 100)[:-12], "cut off"),
+        (zipped({"a.txt": "a"}), r"zip archive of 1 file\(s\) \(a.txt\)"),
+        (b"SQLite format 3\0" + bytes(90), "an SQLite database"),
+    ],
+    ids=range(7),
+)
+def test_a_file_that_cannot_be_read_says_why(data, cause):
+    with pytest.raises(ToolError, match=cause):
+        document_text(data)
+
+
+def test_a_word_document_keeps_its_headings_lists_and_tables():
+    expected = "# Protocol\nSpin for ten minutes.\n- Keep cold\n| rpm | 3000 |\n"
+    assert document_text(samples.word()) == expected
+
+
+def test_tracked_changes_read_as_if_accepted_and_footnotes_are_kept():
+    body = (
+        "<p><r><t>Pay </t></r><del><r><delText>5</delText></r></del><ins><r><t>7</t></r></ins></p>"
+    )
+    parts = {
+        "word/document.xml": f'<document xmlns="w"><body><sdt>{body}</sdt></body></document>',
+        "word/footnotes.xml": '<footnotes xmlns="w"><p><r><t>In euros.</t></r></p></footnotes>',
+    }
+    assert document_text(zipped(parts)) == "Pay 7\n[Footnotes]\nIn euros.\n"
+
+
+def test_a_workbook_shows_values_as_the_sheet_does():
+    rows = [["id", "day"], [], [42, datetime(2024, 3, 1), 0.1 + 0.2, 0.15, "=A3*2", None, "a\nb"]]
+    assert document_text(samples.workbook(rows, {"A3": "00000", "D3": "0%"})) == (
+        "[Sheet Data]\nrow 1: id | day\nrow 3: 00042 | 2024-03-01 | 0.3 | 15% | =A3*2 |  | a\\nb\n"
+    )
+
+
+def test_a_workbook_gives_stored_results_and_rows_past_its_stated_size():
+    with zipfile.ZipFile(io.BytesIO(samples.workbook([[21], ["=A1*2"]]))) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    sheet = parts["xl/worksheets/sheet1.xml"].replace("A1:A2", "A1:A1")
+    before, _, after = sheet.partition("</f>")
+    parts["xl/worksheets/sheet1.xml"] = f"{before}</f><v>42</v>{after[after.index('</c>') :]}"
+
+    assert document_text(zipped(parts)) == "[Sheet Data]\nrow 1: 21\nrow 2: 42\n"
+
+
+def test_every_member_of_a_gzip_file_is_read():
+    assert document_text(gzip.compress(b"a\r\n") + gzip.compress(b"b\n") + bytes(9)) == "a\nb\n"
+
+
+def test_bombs_are_refused_before_they_fill_memory():
+    with pytest.raises(ToolError, match="unpacks to over 1.0 MB"):
+        list(Gunzip(2**20).feed(gzip.compress(bytes(2**22))))
+    with pytest.raises(ToolError, match="too much to read"):
+        document_text(zipped({"word/document.xml": bytes(101 * 2**20)}))
+
+
+def test_real_notebooks_of_every_format_read_as_cells():
+    folder = shared_data("notebooks")
+    for name in ("nbformat/test2", "nbformat/test3", "nbformat/test4", "nbclient/Error"):
+        text = document_text((folder / f"{name}.ipynb").read_bytes(), "x.ipynb")
+        assert text.startswith("[Cell 0: ")
+    assert "[Output]\nZeroDivisionError" in text
+
+
+@pytest.mark.parametrize("kind", ["pdf", "word", "workbook"])
+def test_a_damaged_document_gives_text_or_a_tool_error(kind):
+    sound = {"pdf": samples.pdf("One"), "word": samples.word(), "workbook": samples.workbook([[1]])}
+    chance, refused = random.Random(1), 0
+    for _ in range(40):
+        data = bytearray(sound[kind])
+        for _ in range(30):
+            data[chance.randrange(8, len(data))] = chance.randrange(256)
+        try:
+            document_text(bytes(data))
+        except ToolError:
+            refused += 1
+    assert refused
+
+
+def test_a_picture_that_fits_keeps_its_bytes():
+    assert fit_image(samples.picture()).image.data == samples.picture()
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("PNG", "RGBA"), ("JPEG", "CMYK"), ("TIFF", "I;16")])
+def test_a_large_picture_is_shrunk_into_a_format_that_models_take(kind, mode):
+    fitted = fit_image(samples.picture((400, 100), kind, mode), max_side=200)
+
+    assert (fitted.original_size, fitted.size) == ((400, 100), (200, 50))
+    assert fitted.image.media_type in ("image/png", "image/jpeg")
+
+
+def test_a_photo_is_turned_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert fit_image(samples.picture((40, 20), "JPEG", exif=exif)).size == (20, 40)
+
+
+def test_a_sixteen_bit_picture_keeps_its_contrast():
+    scan = Image.new("I;16", (2, 1), 1000)
+    scan.putpixel((1, 0), 3000)
+    shown = Image.open(
+        io.BytesIO(fit_image(samples.saved(lambda out: scan.save(out, "TIFF"))).image.data)
+    )
+    assert shown.getpixel((0, 0)) == 0
+    assert shown.getpixel((1, 0)) >= 254
