@@ -10,7 +10,6 @@ from html import escape
 from typing import TypeAlias
 
 from pantheon.core.events import (
-    ApprovalDecided,
     Event,
     ModelRequest,
     ModelResponse,
@@ -60,7 +59,7 @@ def tools_html(title: str, tools: Iterable[tuple[str, Json, str, str]]) -> str:
         rows.append(_row("td", signature, _text(effect), _text(description.partition("\n\n")[0])))
     return _box(
         f"<b>{_text(title)}</b> {_faint(_count(len(rows), 'tool'))}"
-        '<table style="border-collapse:collapse;margin:6px 0;table-layout:auto">'
+        '<table style="border-collapse:collapse;margin:6px 0;color:inherit;font-size:inherit">'
         f"{_row('th', 'Tool', 'Effect', 'Description')}{''.join(rows)}</table>"
     )
 
@@ -82,7 +81,7 @@ def run_html(run: Run) -> str:
     trace = _fold(
         f"Trace {_faint(', '.join(facts))}{state}", _steps(run.events, {} if run.pending else None)
     )
-    pictures = _pictures([image for result in run.results for image in result.images])
+    pictures = _pictures([*(image for each in run.results for image in each.images), *run.images])
     pending = "".join(map(pending_html, run.pending))
     return _box(f"{trace}{pictures}{_markdown(run.content)}{pending}")
 
@@ -136,8 +135,6 @@ def _remark(event: Event) -> str:
         who, words = event.agent, event.reply.text
     elif isinstance(event, Notice):
         who, words = "Notice", event.content
-    elif isinstance(event, ApprovalDecided):
-        who, words = "Approved" if event.approved else "Denied", event.tool_name
     else:
         return ""
     said = _text(shorten(words, _MAX_TEXT))
@@ -145,7 +142,7 @@ def _remark(event: Event) -> str:
 
 
 def _call(call: ToolCall, end: ToolFinished | None, output: Running, nested: str) -> str:
-    brief = shorten(", ".join(f"{key}={value!r}" for key, value in call.args.items()), 70)
+    brief = shorten(", ".join(f"{key}={value!r}" for key, value in call.args.items()), 56)
     title = f"<code><b>{_text(call.tool_name)}</b>({_text(brief)})</code> "
     body = _arguments(call.args) + nested
     if end is not None:
@@ -157,16 +154,15 @@ def _call(call: ToolCall, end: ToolFinished | None, output: Running, nested: str
 
 
 def _arguments(args: Json) -> str:
-    texts = (
-        (
-            key,
-            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str),
+    def show(value: object) -> str:
+        text = (
+            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
         )
-        for key, value in args.items()
-    )
-    return "".join(
-        f'<div>{_faint(key)}<pre style="{_PRE}">{_text(text)}</pre></div>' for key, text in texts
-    )
+        if len(text) > 80 or "\n" in text:
+            return f'<pre style="{_PRE}">{_text(text)}</pre>'
+        return f'<code style="white-space:pre-wrap">{_text(text)}</code>'
+
+    return "".join(f"<div>{_faint(key)} {show(value)}</div>" for key, value in args.items())
 
 
 def _outcome(result: ToolResult) -> str:

@@ -7,6 +7,6 @@ __all__ = ["load_ipython_extension"]
 
 def load_ipython_extension(shell: Any) -> None:
     """Register `%%agent` in an IPython shell."""
-    from pantheon.ipython.magic import AgentMagics
+    from pantheon.ipython.magic import AgentMagic
 
-    shell.register_magics(AgentMagics)
+    shell.register_magic_function(AgentMagic(shell).agent, "cell", "agent")

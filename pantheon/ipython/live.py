@@ -82,7 +82,7 @@ def _run(shell: Any, code: str, outputs: Outputs) -> bool:
                 shell.events.trigger("post_execute")  # matplotlib shows its figures here.
     except (Exception, SystemExit) as error:
         report = traceback.TracebackException.from_exception(error)
-        report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
+        report.stack[:] = [f for f in report.stack if f.filename not in (__file__, ast.__file__)]
         lines = "".join(report.format()).splitlines()
         outputs.add("error", {"ename": type(error).__name__, "evalue": "", "traceback": lines})
         return False
@@ -94,7 +94,7 @@ def _run(shell: Any, code: str, outputs: Outputs) -> bool:
 def _evaluate(shell: Any, code: str) -> None:
     source = shell.transform_cell(code)
     name = shell.compile.cache(source)  # Tracebacks then show the lines.
-    module = compile(source, name, "exec", ast.PyCF_ONLY_AST)
+    module = ast.parse(source, name)
     last = module.body.pop() if module.body and isinstance(module.body[-1], ast.Expr) else None
     exec(compile(module, name, "exec"), shell.user_global_ns, shell.user_ns)
     if isinstance(last, ast.Expr):

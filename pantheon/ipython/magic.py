@@ -1,11 +1,9 @@
 """The `%%agent` cell magic."""
 
-from argparse import Namespace
-from typing import Any
+from argparse import ArgumentParser, Namespace
+from typing import Any, NoReturn
 
 from IPython.core.error import UsageError as MagicError
-from IPython.core.magic import Magics, cell_magic, magics_class
-from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 
 from pantheon.agent import Agent, Policy
 from pantheon.core.errors import PantheonError, did_you_mean
@@ -15,22 +13,39 @@ from pantheon.ipython.cell import Cell
 from pantheon.ipython.live import LiveNotebook
 
 
-@magics_class
-class AgentMagics(Magics):
-    shell: Any
-    _own_agent: Agent | None = None
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise MagicError(f"{message}. The prompt goes on the lines below; see `%%agent?`.")
 
-    @magic_arguments()
-    @argument("name", nargs="?", help="The variable that holds the agent.")
-    @argument("--live", action="store_true", help="Let it run code on this notebook's variables.")
-    @argument("--yes", action="store_true", help="Approve its calls without asking.")
-    @argument("--new", action="store_true", help="Start a new conversation.")
-    @argument("--model", help="A model's name, or a variable that holds a model.")
-    @argument("--out", help="A variable to keep the Run in.")
-    @cell_magic
+
+def _parse(line: str) -> Namespace:
+    parser = _Parser(prog="%%agent", add_help=False)
+    parser.add_argument("name", nargs="?")
+    for flag in ("--live", "--yes", "--new"):
+        parser.add_argument(flag, action="store_true")
+    for option in ("--model", "--out"):
+        parser.add_argument(option)
+    return parser.parse_args([word.strip("\"'") for word in line.split()])
+
+
+class AgentMagic:
+    def __init__(self, shell: Any) -> None:
+        self.shell = shell
+        self._own_agent: Agent | None = None
+
     def agent(self, line: str, prompt: str) -> None:
-        """Send the cell's text to an agent, continuing its conversation."""
-        options = parse_argstring(self.agent, line)
+        """Send the cell's text to an agent, continuing its conversation.
+
+        %%agent [NAME] [--live] [--yes] [--new] [--model MODEL] [--out VARIABLE]
+
+        NAME     The variable that holds the agent: by default `agent`, or the only one there is.
+        --live   Let it run code on this notebook's variables.
+        --yes    Approve its calls without asking.
+        --new    Start a new conversation.
+        --model  A model's name, or a variable that holds a model.
+        --out    A variable to keep the Run in.
+        """
+        options = _parse(line)
         if not prompt.strip():
             raise MagicError("Write the prompt on the lines below %%agent.")
         if options.out is not None and not options.out.isidentifier():
@@ -44,7 +59,7 @@ class AgentMagics(Magics):
             if isinstance(error, PantheonError):
                 raise MagicError(str(error)) from error
             if isinstance(error, KeyboardInterrupt):
-                raise KeyboardInterrupt from None
+                vars(error)["_render_traceback_"] = lambda: ["KeyboardInterrupt"]
             raise
         cell.show(run)
         if options.out:
@@ -74,8 +89,7 @@ class AgentMagics(Magics):
         if options.new:
             agent.new_chat()
         session, settings = agent._chat_id(), agent._settings()
-        name = options.model and options.model.strip("\"'")
-        model = self.shell.user_ns.get(name, name)
+        model = self.shell.user_ns.get(options.model, options.model)
         approve = settings.approve or ((lambda call: True) if options.yes else cell.approve)
         policies, live = settings.policies, None
         if options.live:

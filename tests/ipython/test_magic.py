@@ -86,6 +86,7 @@ def test_progress_is_live_and_the_stop_button_leaves_a_usable_conversation(noteb
     stopped = notebook.attempt(ASK.format(""), stop_at="warming up")
 
     assert stopped.error == "KeyboardInterrupt"
+    assert stopped.text == "KeyboardInterrupt"
     assert "Stopped." in stopped.frames[-1]
     assert notebook.run("done").text == "['cancelled']"
     assert "Back again." in notebook.run(ASK.format("")).frames[-1]
@@ -160,6 +161,7 @@ def test_with_no_agent_defined_the_magic_brings_its_own(notebook):
     [
         ("", "agnet", "Did you mean 'agent'?"),
         ("a, b = agent, Agent('b'); del agent", "", "Say which agent"),
+        ("", "what is this", "The prompt goes on the lines below"),
         ("", "--out 1x", "a variable's name"),
         ("", "--model nope/x", "nope"),
     ],

@@ -240,7 +240,7 @@ async def _connect(address: Json) -> Any:
     import zmq
     from jupyter_client.asynchronous.client import AsyncKernelClient
 
-    client = AsyncKernelClient()
+    client: Any = AsyncKernelClient()
     client.load_connection_info(address)
     client.context.setsockopt(zmq.RCVHWM, _QUEUED_MESSAGES)
     client.context.setsockopt(zmq.RECONNECT_IVL, 20)

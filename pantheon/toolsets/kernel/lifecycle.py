@@ -60,6 +60,7 @@ class Kernel:
         self._lock = asyncio.Lock()
         self._token = object()
         self._lost = ""
+        self._stops = 0
 
     @property
     def state(self) -> str:
@@ -73,8 +74,11 @@ class Kernel:
     ) -> Verdict:
         """Run `code`, filling `outputs`. A timeout or a cancel stops it before this returns."""
         self._refuse_reentry()
+        stops = self._stops
         async with self._lock:
-            connection = await self._connected()
+            connection = await self._connected() if stops == self._stops else None
+            if connection is None or stops != self._stops:
+                return _loss("The kernel was stopped before this code could run.")
             clock = Clock(timeout)
             marked = _callers.set((*_callers.get(), self._token))
             try:
@@ -103,6 +107,7 @@ class Kernel:
             unasked: Why, if the model did not ask for it. The next execution reports it.
         """
         self._refuse_reentry()
+        self._stops += 1
         await self._disconnect()
         async with self._lock:  # One may have been starting.
             await self._disconnect()

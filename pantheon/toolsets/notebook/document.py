@@ -1,6 +1,5 @@
 """A notebook file in memory, written back the way that it was found."""
 
-import codecs
 import json
 import re
 import uuid
@@ -21,23 +20,24 @@ _FIRST_WITH_IDS = 5
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """How the JSON is spelled. The defaults are Jupyter's; Colab and others differ."""
+    """How the JSON is spelled. The defaults are Jupyter's; Colab and others differ.
+
+    It is always saved as UTF-8 with no BOM, since Jupyter opens nothing else.
+    """
 
     indent: str | None = " "
     newline: str = "\n"
     ending: str = "\n"
     ascii_only: bool = False
-    bom: bytes = b""
 
     @classmethod
-    def of(cls, data: bytes, text: str) -> "Layout":
+    def of(cls, text: str) -> "Layout":
         indent = _INDENT.match(text.lstrip())
         return cls(
             indent=indent[1] if indent else None,
             newline="\r\n" if "\r\n" in text else "\n",
             ending=text[len(text.rstrip()) :],
             ascii_only=text.isascii() and bool(re.search(r"(?<!\\)\\u(?!00[0-7])", text)),
-            bom=codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b"",
         )
 
     def spell(self, content: Json) -> bytes:
@@ -46,7 +46,7 @@ class Layout:
             content, indent=self.indent, separators=separators, ensure_ascii=self.ascii_only
         )
         text = _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):x}", text)
-        return self.bom + (text.replace("\n", self.newline) + self.ending).encode()
+        return (text.replace("\n", self.newline) + self.ending).encode()
 
 
 class Notebook:
@@ -88,7 +88,7 @@ class Notebook:
         cells = content.get("cells") if version == 4 else None
         if not isinstance(cells, list) or not all(isinstance(cell, dict) for cell in cells):
             raise ToolError(f"{path} is not a notebook: it needs `nbformat` and a list of `cells`.")
-        return cls(path, content, Layout.of(data, text))
+        return cls(path, content, Layout.of(text))
 
     @property
     def kernelspec(self) -> Json:

@@ -33,7 +33,8 @@ def page(notebook: Notebook, start: int, count: int | None, max_chars: int) -> T
     parts = [f"{notebook.path} has {total} cell{'' if total == 1 else 's'}."]
     if flaw := notebook.flaw():
         parts[0] += f" It cannot be edited or run, because {flaw}."
-    room, cells = max_chars - len(parts[0]) - _FOOTER_CHARS, []
+    room = max_chars - len(parts[0]) - _FOOTER_CHARS
+    cells: list[Json] = []
     for index in wanted:
         cell = notebook.cells[index]
         outputs = cell.get("outputs")

@@ -148,7 +148,7 @@ async def test_any_series_of_edits_does_what_it_would_do_to_a_list(book, minor):
         lambda stored: json.dumps(stored, indent=2, ensure_ascii=False).encode(),
         lambda stored: json.dumps(stored, indent="\t").encode() + b"\n",
         lambda stored: json.dumps(stored, separators=(",", ":")).encode(),
-        lambda stored: json.dumps(stored, indent=1).replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda stored: json.dumps(stored, indent=1).replace("\n", "\r\n").encode(),
     ],
 )
 async def test_an_edit_and_its_undoing_leave_another_editors_spelling_as_it_was(book, spell):
@@ -160,6 +160,15 @@ async def test_an_edit_and_its_undoing_leave_another_editors_spelling_as_it_was(
 
     assert (added.outcome, deleted.outcome) == ("success", "success")
     assert book.file.read_bytes() == original
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+async def test_a_notebook_in_another_encoding_is_saved_so_that_jupyter_opens_it(book, encoding):
+    book.file.write_text(json.dumps(content("café = 'crème'"), ensure_ascii=False), encoding)
+
+    await book("add_cell", source="x")
+
+    assert book.sources == ["café = 'crème'", "x"]
 
 
 @pytest.mark.parametrize(

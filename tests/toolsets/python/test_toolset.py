@@ -183,6 +183,17 @@ async def test_a_restart_flushes_open_files_and_leaves_no_state_or_process(agent
     assert (await run(agent, "'log' in dir()")).content == "False"
 
 
+async def test_a_restart_does_not_wait_for_running_or_queued_code(agent, folder):
+    code = "import time; open('busy', 'w').close(); time.sleep(600)"
+    calls = [agent.call_tool("run_python_code", {"code": code}, session=name) for name in "ab"]
+    both = asyncio.gather(*calls)
+    await in_thread(wait_until, (folder / "busy").exists)
+
+    await agent.call_tool("restart_python", {})
+
+    assert ["The kernel was stopped" in result.content for result in await both] == [True, True]
+
+
 async def test_the_kernel_sees_no_provider_key_and_ends_with_a_dropped_agent(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "secret")
     monkeypatch.setenv("LAB", "liver")
