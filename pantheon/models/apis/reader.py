@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pantheon.core.arguments import read_call
 from pantheon.core.errors import UsageError
 from pantheon.core.messages import Finish, Image, Json, Part, Reply, Thinking, ToolCall, Usage
+from pantheon.core.text import well_formed
 from pantheon.models.apis.writer import Body
 
 _STOPPED = "The provider stopped the reply during this call, so the call did not run."
@@ -59,8 +60,8 @@ class Reader(ABC):
         self, call_id: object, name: object, written: object, *, last: bool, native: Json | None
     ) -> ToolCall:
         """Return a call under its true name. Only the `last` can have been cut off."""
-        name = str(name or "")
-        call_id, name = str(call_id or ""), self._body.names.get(name, name)
+        call_id, name = well_formed(str(call_id or "")), well_formed(str(name or ""))
+        name = self._body.names.get(name, name)
         if self.finish == "refusal":
             return ToolCall(call_id, name, {}, _STOPPED, native)
         cut_off = last and self.finish == "length"
