@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 from pantheon.core.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from pantheon.core.event_json import event_from_json
     from pantheon.session.otel import OpenTelemetry
     from pantheon.session.store import SessionInfo, Store
     from pantheon.session.stores import open_store
     from pantheon.session.trace import Trace
 
-__all__ = ["OpenTelemetry", "SessionInfo", "Store", "Trace", "open_store"]
+__all__ = ["OpenTelemetry", "SessionInfo", "Store", "Trace", "event_from_json", "open_store"]
 
 __getattr__ = lazy_names(
     __name__,
@@ -19,6 +20,7 @@ __getattr__ = lazy_names(
         "SessionInfo": ".store",
         "Store": ".store",
         "Trace": ".trace",
+        "event_from_json": "pantheon.core.event_json",
         "open_store": ".stores",
     },
 )

@@ -3,23 +3,26 @@
 import logging
 import os
 import threading
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
 from pantheon.core import events
 from pantheon.core.events import Event, ToolFinished
-from pantheon.core.messages import Json
+from pantheon.core.messages import Json, Reply
 from pantheon.session.trace_sinks import FileSink, StreamSink
 from pantheon.session.trace_views import default_view, full_view
 from pantheon.session.yaml_text import to_yaml
 
 logger = logging.getLogger(__name__)
 
+_PAUSED_RUNS_KEPT = 1000
+
 
 @dataclass(slots=True)
 class _Slot:
-    """A call of the latest reply. `number` counts from 1, and is unknown after a resume."""
+    """A call of the latest reply. `number` counts from 1, if the reply is known."""
 
     tool_name: str
     number: int | None = None
@@ -32,6 +35,10 @@ class _OpenRun:
 
     delegated: bool = False
     unwritten: dict[str, _Slot] = field(default_factory=dict)
+
+
+def _slots(reply: Reply) -> dict[str, _Slot]:
+    return {call.id: _Slot(call.tool_name, n) for n, call in enumerate(reply.calls, 1)}
 
 
 class Trace:
@@ -52,6 +59,7 @@ class Trace:
         self._lock = threading.RLock()
         self._first_session: str | None = None
         self._runs: dict[str, _OpenRun] = {}
+        self._paused: dict[str, dict[str, _Slot]] = {}
         self._direct_args: dict[tuple[str, str], Json] = {}
         self._failing = False
 
@@ -70,13 +78,20 @@ class Trace:
                     self._write_direct_result(event)
                 case events.RunStarted():
                     self._end_run(event.session_id)
-                    self._runs[event.session_id] = _OpenRun(delegated=event.parent is not None)
+                    unwritten = self._paused.pop(event.session_id, {})
+                    self._runs[event.session_id] = _OpenRun(event.parent is not None, unwritten)
                     self._emit(event)
                 case events.RunFinished():
                     self._end_run(event.session_id)
                     self._emit(event)
                 case _:
                     self._write_in_run(event, self._runs.get(event.session_id))
+
+    def expect(self, session_id: str, reply: Reply, unanswered: Container[str]) -> None:
+        """Say which calls a run that has just started takes over, perhaps from another process."""
+        with self._lock:
+            if run := self._runs.get(session_id):
+                run.unwritten = {k: slot for k, slot in _slots(reply).items() if k in unanswered}
 
     def close(self) -> None:
         """Write the results that still wait for earlier calls. The trace stays usable."""
@@ -93,13 +108,12 @@ class Trace:
                     return
                 case events.ModelResponse():
                     self._release(run)
-                    calls = enumerate(event.reply.calls, 1)
-                    run.unwritten = {call.id: _Slot(call.tool_name, n) for n, call in calls}
+                    run.unwritten = _slots(event.reply)
                 case events.ModelRequest():
                     self._release(run)
                     extra = {"delegated": True} if run.delegated else {}
                 case events.ToolStarted():
-                    # A resumed run's reply came earlier, so the order of starting stands in.
+                    # Where the reply is not known, the order of starting stands in.
                     run.unwritten.setdefault(event.call.id, _Slot(event.call.tool_name))
                 case events.ApprovalDecided() if event.call_id in run.unwritten:
                     extra = self._place(event.call_id, run)
@@ -124,6 +138,10 @@ class Trace:
     def _end_run(self, session_id: str) -> None:
         if run := self._runs.pop(session_id, None):
             self._release(run)
+            if run.unwritten:
+                self._paused[session_id] = run.unwritten
+                if len(self._paused) > _PAUSED_RUNS_KEPT:
+                    del self._paused[next(iter(self._paused))]
 
     def _place(self, call_id: str, run: _OpenRun) -> Json:
         """Say which call is meant, if a reader would take it for an earlier one of that tool."""

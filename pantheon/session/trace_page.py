@@ -43,8 +43,9 @@ def _totals(log: list[Event]) -> str:
     hint = "<small>For times, tokens, diffs and images, record with Trace(path, full=True).</small>"
     if times := [event.time for event in log if event.time]:
         usage, hint = sum((reply.usage for reply in replies), Usage()), ""
-        figures["tokens in"] = f"{usage.input_tokens:,}"
-        figures["tokens out"] = f"{usage.output_tokens:,}"
+        if usage.total_tokens:
+            figures["tokens in"] = f"{usage.input_tokens:,}"
+            figures["tokens out"] = f"{usage.output_tokens:,}"
         figures["first to last event"] = _duration(max(times) - min(times))
     cards = [f"<div><b>{figure}</b><small>{name}</small></div>" for name, figure in figures.items()]
     return f'<div class="totals">{"".join(cards)}</div>{hint}'
@@ -75,7 +76,7 @@ class _Timeline:
             case events.Setup():
                 tools = f"<pre>{escape(', '.join(event.tools))}</pre>" if event.tools else ""
                 body = _folded("Instructions and tools", _prose(event.instructions) + tools)
-                yield self._item(event, "", "Setup", f"{len(event.tools)} offered", body)
+                yield self._item(event, "", "Setup", f"{len(event.tools)} in the tool list", body)
             case events.ModelRequest():
                 parts = [_prose(p) if isinstance(p, str) else _image(p) for p in event.prompt.parts]
                 yield self._item(event, "user", "User", "", "".join(parts))
@@ -129,8 +130,10 @@ class _Timeline:
     def _result(self, event: events.ToolFinished) -> str:
         result = event.result
         body = _arguments(self._args.get(result.call_id, {}))
-        if result.content and result.content != result.diff:
-            body += f"<pre>\n{escape(result.content)}</pre>"
+        # An edit's text often ends with its diff, which is shown once, in colour.
+        content = result.content.rstrip("\n").removesuffix((result.diff or "").rstrip("\n"))
+        if content:
+            body += f"<pre>\n{escape(content)}</pre>"
         body += _diff(result.diff) + "".join(map(_image, result.images))
         caller = "a tool" if event.parent else "the program"
         note = _joined(result.outcome, "" if event.parent is None else f"called by {caller}")

@@ -58,10 +58,8 @@ def read_trace(path: str | os.PathLike[str]) -> Recording:
                 _check_version(data)
                 reader.add(data)
         except FormatError as error:
-            cut_short = not document.endswith("\n") or str(error).endswith("is missing.")
-            if isinstance(error, _NewerFormatError) or not (
-                cut_short and number == len(documents) and reader.recording.events
-            ):
+            is_last_of_several = number == len(documents) and reader.recording.events
+            if not (is_last_of_several and _is_cut_short(document, error)):
                 raise FormatError(
                     f"{path}, the document at line {line}: {error} "
                     "Correct or remove it, or record the trace again with trace=."
@@ -75,6 +73,14 @@ def read_trace(path: str | os.PathLike[str]) -> Recording:
 
 class _NewerFormatError(FormatError):
     pass
+
+
+def _is_cut_short(document: str, error: FormatError) -> bool:
+    """Tell what a crash or a partial copy leaves from a whole document with a mistake in it."""
+    if isinstance(error, _NewerFormatError):
+        return False
+    stops_midway = not document.endswith("\n") or document.endswith((":\n", "\\\n"))
+    return stops_midway or str(error).endswith("is missing.")
 
 
 def _check_version(data: Any) -> None:
@@ -91,9 +97,8 @@ def _check_version(data: Any) -> None:
 def _text_of(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            chunks = iter(lambda: file.read(1 << 20) if len(data) <= _LARGEST else b"", b"")
             data = bytearray()
-            for chunk in chunks:
+            while len(data) <= _LARGEST and (chunk := file.read(1 << 20)):
                 data += chunk
     except OSError as error:
         raise FormatError(f"Cannot read the trace {path}: {error.strerror}.") from error

@@ -75,6 +75,19 @@ def test_a_call_that_still_waits_for_approval_is_not_run(trace, path):
     assert (replay(bank(ran), path).calls, ran) == (0, [])
 
 
+@pytest.mark.parametrize("by_another_agent", [False, True])
+async def test_of_two_like_calls_only_the_one_approved_later_replays(trace, path, by_another_agent):
+    ran, options = [], {"policy": Policy(ask="pay"), "store": path.with_suffix(".db")}
+    first = bank([], [[call("pay", amount=1), call("pay", amount=2)]], trace=trace, **options)
+    async with first, bank([], trace=path, **options) as second:
+        run = await first.run("go")
+        await (second if by_another_agent else first).resume(
+            run.session_id, {run.pending[1].id: True}
+        )
+
+    assert (replay(bank(ran), path).calls, ran) == (1, [2])
+
+
 def test_a_delegated_agent_replays_too(trace, path):
     def team(fee, script=(), own=(), **options):
         clerk = bank([], script, name="clerk", fee=fee)
