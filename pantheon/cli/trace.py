@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from pathlib import Path
 
 from pantheon.core.errors import UsageError
@@ -46,7 +47,9 @@ def _replay(args: argparse.Namespace) -> int:
     with load_agent(args.agent) as agent:
         outcome = compare(agent, args.file, normalize=masked)
     # A stray carriage return should show in the diff, and no escape should reach the terminal.
-    print(_CONTROL.sub(lambda match: repr(match[0])[1:-1], str(outcome)))
+    report = _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(outcome))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(report.encode(encoding, "backslashreplace").decode(encoding))
     return 1 if outcome.differences else 0
 
 

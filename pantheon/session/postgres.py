@@ -50,8 +50,11 @@ class _PostgresConnection:
         self._schema = ""
 
     def __str__(self) -> str:
-        place = re.sub(r"[?&][^@]*=.*|(?<=://).*@", "", self._url)
-        return re.sub(r"(?<=://).*@", "", place)
+        """The URL without its password, which may stand before the host or in the query."""
+        address, _, query = self._url.partition("?")
+        if "@" in query and "@" not in address:  # The ? may be part of the password.
+            return "PostgreSQL"
+        return re.sub(r"(?<=://).*@", "", address)
 
     def execute(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         if self._connection is None:
@@ -112,9 +115,8 @@ class _PostgresConnection:
                 " with any @, / or % in the password percent-encoded."
             )
         try:
-            self._connection = psycopg.connect(
-                autocommit=True, **options | {"client_encoding": "utf8"}
-            )
+            options["client_encoding"] = "utf8"
+            self._connection = psycopg.connect(autocommit=True, **options)
         except psycopg.Error as error:
             raise SessionError(
                 f"Cannot connect to {self}. Check the URL and that the server is up. {error}"

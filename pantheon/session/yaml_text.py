@@ -20,7 +20,7 @@ _ESCAPES = {"\\": "\\\\", '"': '\\"', "\t": "\\t", "\r": "\\r", "\n": "\\n", "\x
 _QUOTE_ESCAPES = re.compile('[\\\\"\t\n]')
 _NOT_TEXT = re.compile(
     r"y|n|yes|no|on|off|true|false|null|~|=|<<|[-+]?\.(inf|nan)"
-    r"|[-+._\d][-+.,:\d_ a-fotxz]*|e[-+]?\d+",
+    r"|[-+._\d][-+.,:\d_a-fox]*|\d{4}-\d[-+.:\d tz]*|e[-+]?\d+",
     re.IGNORECASE,
 )
 _INDICATORS = frozenset("-?:,[]{}#&*!|>'\"%@` ")

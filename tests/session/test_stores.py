@@ -95,7 +95,9 @@ async def test_a_holder_that_lost_its_connection_cannot_append(postgres_url):
     await first.close()
 
 
-@pytest.mark.parametrize("password", ["hunter2", "hunter2%zz", "x@hunter2", "hunter2/x"])
+@pytest.mark.parametrize(
+    "password", ["hunter2", "hunter2%zz", "x@hunter2", "hunter2/x", "hunter2?x=y"]
+)
 async def test_no_error_shows_the_password(postgres_server, password):
     store = open_store(postgres_server.replace("test@", f"test:{password}@") + "/absent")
 

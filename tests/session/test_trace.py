@@ -20,6 +20,7 @@ from tests.session.samples import EVERY_EVENT, RESULT
 DATA = Path(__file__).parent / "data"
 PIECES = [
     *["no", "Y", "1e3", "0o7", "0x1F", "1_000", "12:30", "2024-01-02", "~", "null", ".inf", "<<"],
+    *["2001-12-14 21:59:43.10 -5", "2001-12-14t21:59:43Z"],
     *["---", "...", ": ", " #", "- ", "word", "é😀", "x" * 110, "\n", "\n", "\r\n", "  "],
     *"=?|>'\"\\%@`!&*[]{},:#-+. \t\0\x1b\x7f\x85\xa0\u2028\ufeff",
 ]
