@@ -21,11 +21,11 @@ def serve(requests: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 gets only signals that it handles.
     os.write(1, b"ready")
     while True:
-        ready = select.select([requests, woken], [], [])[0]
+        ready = select.select([requests.fileno(), woken], [], [])[0]
         if woken in ready:
             os.read(woken, 4096)
             reap(reports)
-        if requests in ready:
+        if requests.fileno() in ready:
             message, fds, _, _ = socket.recv_fds(requests, 1, 5)
             if not message:
                 return

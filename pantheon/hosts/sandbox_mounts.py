@@ -28,7 +28,13 @@ def mounts(workspace: Path, shared: Path, readable: Sequence[Path], network: boo
     if network:  # It is often a link into /run.
         shown.append(Path("/etc/resolv.conf").resolve())
     shown += [*_python(), *readable]
-    shown = [path for path in dict.fromkeys(shown) if not path.is_relative_to(workspace)]
+    # Inside the workspace they stay read-only too, or code planted in this Python's packages
+    # would run outside. A link there is not trusted, since the sandbox can change it.
+    shown = [
+        path
+        for path in dict.fromkeys(shown)
+        if path != workspace and (not path.is_relative_to(workspace) or path == path.resolve())
+    ]
     steps = {path: ["--ro-bind-try", str(path), str(path)] for path in shown}
     steps |= {path: ["--bind", str(path), str(path)] for path in (workspace, shared)}
 
@@ -37,7 +43,7 @@ def mounts(workspace: Path, shared: Path, readable: Sequence[Path], network: boo
     # A path inside a folder that is shown is there already, unless something between hides it.
     for path in shown:
         above = next((each for each in path.parents if each in steps or each in sealed), None)
-        if above in steps:
+        if above in steps and above != workspace:
             del steps[path]
     # The folders made on the way to a workspace under /tmp must not pass for writable ones.
     if workspace.is_relative_to("/tmp") and len(workspace.parts) > 3:

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from pantheon.core.errors import UsageError
-from pantheon.hosts import HostError, LocalHost
+from pantheon.hosts import HostError, LocalHost, trees
 from pantheon.hosts.capture import capture
 from pantheon.hosts.workplace import current_workspace, workplace
 from tests.hosts.fixtures import Sleep
@@ -73,6 +73,17 @@ process = asyncio.run(host.spawn(["sh", "-c", "setsid {sleep} & echo up; wait"])
 print(asyncio.run(process.read()))
 """
     assert run_python(code) == "b'up\\n'\n"
+    assert sleep.count() == 0
+
+
+async def test_without_marks_a_group_and_its_descendants_are_ended():
+    sleep = Sleep()
+    script = f'{trees.FUNCTIONS}\npantheon_marked() {{ false; }}; pantheon_kill none "$1"'
+    tree = ["sh", "-c", f"({sleep} &); setsid {sleep} & wait"]
+    with subprocess.Popen(tree, start_new_session=True) as leader:
+        await sleep.reaches(2)
+        subprocess.run(["sh", "-c", script, "sh", str(leader.pid)], check=True)
+
     assert sleep.count() == 0
 
 

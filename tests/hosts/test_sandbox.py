@@ -107,6 +107,12 @@ async def test_this_python_and_its_packages_run_inside(workspace):
     assert result.output == b"yaml\n"
 
 
+async def test_a_readable_folder_inside_the_workspace_stays_read_only(workspace):
+    (workspace / "raw").mkdir()
+    async with SandboxHost(workspace, readable=[workspace / "raw"]) as host:
+        assert "Read-only" in (await sh(host, "touch raw/new")).errors
+
+
 async def test_a_server_inside_is_reached_by_other_programs_inside(workspace):
     code = "import socket; s = socket.create_server(('127.0.0.1', 0)); "
     code += "print(s.getsockname()[1], flush=True); input()"

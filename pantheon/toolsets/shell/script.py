@@ -4,8 +4,8 @@ Each command runs in a fork of one lasting bash, so nothing that it does (`exit`
 `exec >file`, an unclosed quote) can harm the next. As it ends it reports its folder, variables and
 functions, which the next fork loads.
 
-A request is three NUL-ended fields: a verb, a serial number and text. Reports go to standard
-error, and a marker with the serial number follows each request's output.
+A request is a line with a verb, a serial number and a size, then that much text and a NUL. Reports
+go to standard error, and a marker with the serial number follows each request's output.
 """
 
 import re
@@ -42,6 +42,13 @@ __pn_save='{
   builtin declare -f; builtin declare -Fx; builtin alias -p
   builtin printf "#whole\0"
 } >&62 2>/dev/null'
+pantheon_request() {
+  local LC_ALL=C size
+  read -r __pn_verb __pn_serial size || return
+  if ((BASH_VERSINFO > 4 && size > 0)); then  # Without a size, bash reads a byte at a time.
+    IFS= read -rN "$size" __pn_text && read -rd '' size
+  else IFS= read -rd '' __pn_text; fi
+}
 pantheon_done() {
   printf '%s%012d' "$__pn_marker" "$__pn_serial"; printf '\0end %s %s\0' "$__pn_serial" "$1" >&62
 }
@@ -59,7 +66,7 @@ pantheon_leave() {
   pantheon_stop "$__pn_family[0-9]*[1-9][0-9]*" 0
 }
 pantheon_enter() {
-  unset -f pantheon_{marked,tree,kill,done,stop,leave,enter}
+  set +m; unset -f pantheon_{marked,tree,kill,request,done,stop,leave,enter}
   [ -z "$__pn_state" ] || unset $__pn_exports
   unset __pn_{marker,family,exports,groups,verb,serial,mark,leader} BASH_EXECUTION_STRING
 }
@@ -72,7 +79,7 @@ set -m --
 # It is joined into one line so that bash numbers a command's own lines from 1.
 LOOP = r"""
 eval "$3";
-while IFS= read -rd '' __pn_verb && IFS= read -rd '' __pn_serial && IFS= read -rd '' __pn_text; do
+while pantheon_request; do
   case $__pn_verb in
     state) __pn_state=$__pn_text;;
     stop) pantheon_stop "$__pn_mark" "$__pn_leader"; pantheon_done 143;;
@@ -94,9 +101,9 @@ done
 """.replace("\n", " ")
 
 _BASH_OWN = re.compile(
-    rb"^(?:declare -\S+ )?(?:BASH(?:_[A-Z0-9_]+|OPTS|PID)?|COMP_WORDBREAKS|DIRSTACK|EPOCH[A-Z]+"
-    rb"|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|OPTIND|PIPESTATUS|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS"
-    rb"|_)(?:=.*)?\n",
+    rb"^(?:declare -\S+ )?(?:BASH(?:_(?!ENV=)[A-Z0-9_]+|OPTS|PID)?|COMP_WORDBREAKS|DIRSTACK"
+    rb"|EPOCH(?:REALTIME|SECONDS)|E?UID|FUNCNAME|GROUPS|HISTCMD|LINENO|OPTIND|PIPESTATUS|PPID|PWD"
+    rb"|S?RANDOM|SECONDS|SHELLOPTS|_)(?:=.*)?\n",
     re.MULTILINE,
 )
 

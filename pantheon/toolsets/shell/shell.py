@@ -67,7 +67,7 @@ class Shell:
     async def run(self, command: str, state: bytes, sink: Sink) -> int:
         """Return the command's status. If cancelled, first end all that the command started."""
         self.state, self._sink = state, sink
-        request = b"" if state == self._loaded else b"state\0\0%b\0" % state
+        request = b"" if state == self._loaded else _request(b"state", 0, state)
         self._loaded = state
         try:
             return await self._ask(request, b"run", command.encode())
@@ -88,8 +88,12 @@ class Shell:
 
     async def _ask(self, before: bytes, verb: bytes, text: bytes) -> int:
         self._serial += 1
-        with contextlib.suppress(HostError):  # The shell has died, which is seen below.
-            await self._process.write(b"%b%b\0%d\0%b\0" % (before, verb, self._serial, text))
+        try:
+            with contextlib.suppress(HostError):  # The shell has died, which is seen below.
+                await self._process.write(before + _request(verb, self._serial, text))
+        except asyncio.CancelledError:  # Anything sent next would complete half a command.
+            await uninterrupted(self.close())
+            raise
         while min(self._drained, self._reported) < self._serial:
             if not self.alive:
                 raise ShellLostError("The shell was killed, or its connection was lost")
@@ -136,3 +140,7 @@ class Shell:
                     if serial == self._serial:
                         self._reported, self._status = serial, status
                         self._changed.set()
+
+
+def _request(verb: bytes, serial: int, text: bytes) -> bytes:
+    return b"%b %d %d\n%b\0" % (verb, serial, len(text), text)

@@ -8,11 +8,23 @@ from pantheon.core.text import well_formed
 
 # These are the Linux console's, which is the terminal that pyte emulates.
 _KEYS = {
-    **{"enter": "\r", "return": "\r", "tab": "\t", "space": " ", "backspace": "\x7f"},
-    **{"escape": "\x1b", "esc": "\x1b"},
-    **{"up": "\x1b[A", "down": "\x1b[B", "right": "\x1b[C", "left": "\x1b[D"},
-    **{"home": "\x1b[1~", "insert": "\x1b[2~", "delete": "\x1b[3~", "end": "\x1b[4~"},
-    **{"pageup": "\x1b[5~", "pagedown": "\x1b[6~"},
+    "enter": "\r",
+    "return": "\r",
+    "tab": "\t",
+    "space": " ",
+    "backspace": "\x7f",
+    "escape": "\x1b",
+    "esc": "\x1b",
+    "up": "\x1b[A",
+    "down": "\x1b[B",
+    "right": "\x1b[C",
+    "left": "\x1b[D",
+    "home": "\x1b[1~",
+    "insert": "\x1b[2~",
+    "delete": "\x1b[3~",
+    "end": "\x1b[4~",
+    "pageup": "\x1b[5~",
+    "pagedown": "\x1b[6~",
     **{f"f{number}": f"\x1b[[{letter}" for number, letter in enumerate("ABCDE", 1)},
     **{f"f{number}": f"\x1b[{code}~" for number, code in enumerate((17, 18, 19, 20, 21), 6)},
 }

@@ -143,6 +143,17 @@ async def test_any_value_survives_from_call_to_call(agent):
         assert await said(agent, "printenv VALUE") == f"{value}\n"
 
 
+async def test_a_large_command_arrives_whole_or_not_at_all(agent, tmp_path):
+    text = "naïve 数据\n" * 300_000
+    command = f"cat > big <<'EOF'\n{text}EOF"
+    await run(agent, "true")
+
+    await run(agent, f"sleep 5; {command}", timeout=0.001)
+    assert not (tmp_path / "big").exists()
+    assert (await run(agent, command)).value.status == 0
+    assert (tmp_path / "big").read_text() == text
+
+
 async def test_a_virtual_environment_can_be_entered_and_left(agent, tmp_path):
     await run(agent, f"{sys.executable} -m venv --without-pip env && . env/bin/activate")
     assert await said(agent, "command -v python") == f"{tmp_path}/env/bin/python\n"
