@@ -1,0 +1,94 @@
+"""Exit codes, and errors and warnings as one clean message each."""
+
+import contextlib
+import io
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+
+from pantheon.cli.plain_text import printable
+from pantheon.config.variables import redact, secrets_among
+from pantheon.core.errors import FormatError, MissingExtraError, PantheonError, UsageError
+
+DONE, FAILED, MISUSED, DENIED, LIMIT, INTERRUPTED = 0, 1, 2, 3, 4, 130
+_BROKEN_PIPE = 141
+
+
+def say(message: str) -> None:
+    """Tell the person something, on standard error."""
+    print(f"pantheon: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def described(error: BaseException) -> str:
+    """Return an error's message with its notes, and with no secret of the settings."""
+    return _discreet("\n".join([str(error), *getattr(error, "__notes__", ())]))
+
+
+def reported(command: Callable[[], int]) -> int:
+    """Run a command, and return its exit code. `PANTHEON_DEBUG=1` shows tracebacks."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with _tidy_warnings():
+            code = command()
+        sys.stdout.flush()
+    except PantheonError as error:
+        if _debugging():
+            raise
+        say(described(error))
+        misused = isinstance(error, UsageError | FormatError | MissingExtraError)
+        return MISUSED if misused else FAILED
+    except BrokenPipeError:  # As in `pantheon tools list | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    return code
+
+
+class _Warnings(logging.Handler):
+    """Prints each warning once, without its traceback."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.DEBUG if _debugging() else logging.WARNING)
+        self._seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record) if _debugging() else record.getMessage()
+        if record.exc_info and record.exc_info[1] and not _debugging():
+            text += f" {type(record.exc_info[1]).__name__}: {record.exc_info[1]}"
+        if len(self._seen) > 1000:
+            self._seen.clear()
+        if text not in self._seen:
+            self._seen.add(text)
+            say(_discreet(text))
+
+
+@contextlib.contextmanager
+def _tidy_warnings() -> Iterator[None]:
+    log, handler = logging.getLogger("pantheon"), _Warnings()
+    log.addHandler(handler)
+    if _debugging():
+        log.setLevel(logging.DEBUG)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
+            yield
+    finally:
+        log.removeHandler(handler)
+
+
+def _discreet(text: str) -> str:
+    from pantheon.config.settings import settings_path
+    from pantheon.config.variables import referenced
+
+    try:
+        written = settings_path().read_bytes().replace(b"\0", b"").decode("latin-1")
+    except OSError:
+        return text
+    return redact(text, secrets_among(referenced(written)))
+
+
+def _debugging() -> bool:
+    return os.environ.get("PANTHEON_DEBUG", "") not in ("", "0")

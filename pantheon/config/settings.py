@@ -1,0 +1,167 @@
+"""What the settings file says, typed."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pantheon.config.entries import Entry
+from pantheon.core.errors import FormatError
+from pantheon.core.home import home
+
+log = logging.getLogger("pantheon")
+
+VERSION = 1
+MESSAGING = ("telegram", "discord", "whatsapp", "slack", "signal", "homeassistant", "email")
+PLATFORMS = ("cli", "acp", "web", "mcp", "batch", "gateway", *MESSAGING)
+
+_KEYS = (
+    *("version", "model", "instructions", "toolsets", "disabled_toolsets", "platform_toolsets"),
+    *("bundles", "policy", "sandbox", "store", "mcpServers", "gateway"),
+)
+_SERVER_KEYS = ("command", "args", "env", "cwd", "url", "headers", "type", "disabled")
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """The name of a bundle, a toolset or a tool, with its place if it came from the file."""
+
+    text: str
+    entry: Entry | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolsetSetting:
+    """A `{use: ..., name: ..., prefix: ..., with: {...}}` item."""
+
+    use: str
+    name: str | None
+    prefix: str | None
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
+class BundleSetting:
+    description: str
+    tools: tuple[Name, ...]
+    includes: tuple[Name, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """The file's contents. What may hold a secret stays an `Entry` until it is needed.
+
+    Attributes:
+        toolsets: None if the file does not choose any, which differs from choosing none.
+        defined: The toolsets that the file defines.
+        servers: The enabled entries of `mcpServers`.
+        secrets: For `redact`, the variables that the file refers to.
+    """
+
+    model: Entry = field(default_factory=Entry)
+    instructions: str | None = None
+    toolsets: tuple[Name, ...] | None = None
+    disabled_toolsets: tuple[Name, ...] = ()
+    platform_toolsets: Mapping[str, tuple[Name, ...]] = field(default_factory=dict)
+    defined: tuple[ToolsetSetting, ...] = ()
+    bundles: Mapping[str, BundleSetting] = field(default_factory=dict)
+    policy: Mapping[str, tuple[Name, ...]] = field(default_factory=dict)
+    sandbox: bool = False
+    store: Entry = field(default_factory=Entry)
+    servers: Mapping[str, Entry] = field(default_factory=dict)
+    gateway: Entry = field(default_factory=Entry)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+def settings_path() -> Path:
+    return home() / "config.yaml"
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    """Read the settings file, if there is one. A mistake in it raises SettingsError."""
+    path = path or settings_path()
+    if not path.exists():
+        if (misnamed := path.with_suffix(".yml")).exists():
+            log.warning("%s is not read. Rename it to %s.", misnamed, path.name)
+        return Settings(gateway=Entry(str(path), "gateway", 1))
+    from pantheon.config.parsing import parse, read_bytes
+
+    return settings_from(parse(read_bytes(path), str(path)))
+
+
+def settings_from(top: Entry) -> Settings:
+    if top["version"] and top["version"].number() > VERSION:
+        raise FormatError(f"{top.file} was written for a newer Pantheon. Upgrade to read it.")
+    _check_spelling(top, _KEYS)
+    listed = top["toolsets"].items()
+    named = [each for each in listed if not isinstance(each.value, dict)]
+    platforms = top["platform_toolsets"].mapping(PLATFORMS)
+    policy = top["policy"].mapping(("ask", "deny", "allow", "allow_commands"))
+    servers = top["mcpServers"].mapping().items()
+    return Settings(
+        model=top["model"],
+        instructions=top["instructions"].text() if top["instructions"] else None,
+        toolsets=_names(named) if named or top["toolsets"].value == [] else None,
+        disabled_toolsets=_names(top["disabled_toolsets"].items()),
+        platform_toolsets={key: _names(each.items()) for key, each in platforms.items() if each},
+        defined=tuple(_toolset(each) for each in listed if isinstance(each.value, dict)),
+        bundles={name: _bundle(each) for name, each in top["bundles"].mapping().items()},
+        policy={key: _rules(key, each) for key, each in policy.items()},
+        sandbox=top["sandbox"].flag(),
+        store=top["store"],
+        servers={name: each for name, each in servers if _is_enabled_server(each)},
+        gateway=top["gateway"],
+        secrets=top.secrets(),
+    )
+
+
+def _check_spelling(entry: Entry, known: tuple[str, ...]) -> None:
+    """Refuse a key that is nearly a known one. Others may be another program's, and only warn."""
+    for key, each in entry.mapping().items():
+        if key in known or key.startswith(("x-", "_")):
+            continue
+        from difflib import get_close_matches
+
+        folded = {name.lower(): name for name in known}
+        if close := get_close_matches(key.lower().strip(), folded, n=1, cutoff=0.75):
+            raise each.error(f"There is no such key. Did you mean {folded[close[0]]!r}?")
+        if key in ("ask", "deny", "allow"):
+            raise each.error("This belongs under `policy`. Indent it there.")
+        log.warning("%s: Pantheon has no such setting, and ignores it.", each.place)
+
+
+def _names(entries: Iterable[Entry]) -> tuple[Name, ...]:
+    return tuple(Name(text, entry) for entry in entries for text in entry.names())
+
+
+def _rules(key: str, entry: Entry) -> tuple[Name, ...]:
+    if key == "allow_commands":
+        return tuple(Name(each.text(), each) for each in entry.items())
+    return _names(entry.items())
+
+
+def _toolset(entry: Entry) -> ToolsetSetting:
+    entry.mapping(("use", "name", "prefix", "with"))
+    entry["with"].mapping()
+    name, prefix = (entry[key].text() if entry[key] else None for key in ("name", "prefix"))
+    return ToolsetSetting(entry["use"].text(), name, prefix, entry)
+
+
+def _bundle(entry: Entry) -> BundleSetting:
+    if not isinstance(entry.value, dict):
+        return BundleSetting("", (), _names(entry.items()))
+    entry.mapping(("description", "tools", "includes"))
+    description = entry["description"].text() if entry["description"] else ""
+    tools, includes = (_names(entry[key].items()) for key in ("tools", "includes"))
+    return BundleSetting(description, tools, includes)
+
+
+def _is_enabled_server(entry: Entry) -> bool:
+    _check_spelling(entry, _SERVER_KEYS)
+    if entry["disabled"].flag():
+        return False
+    if bool(entry["command"]) == bool(entry["url"]):
+        raise entry.error("An MCP server needs either a `command` or a `url`.")
+    return True

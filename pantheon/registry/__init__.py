@@ -1,0 +1,22 @@
+"""Tools and bundles by name."""
+
+from typing import TYPE_CHECKING
+
+from pantheon.core.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from pantheon.registry.interface import (
+        bundle,
+        create_custom_toolset,
+        registry,
+        resolve_toolset,
+    )
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        dict.fromkeys(
+            ["bundle", "create_custom_toolset", "registry", "resolve_toolset"], ".interface"
+        ),
+    )
+
+__all__ = ["bundle", "create_custom_toolset", "registry", "resolve_toolset"]

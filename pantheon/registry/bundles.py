@@ -1,0 +1,218 @@
+"""A selection of tools as one toolset that an agent can attach."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from pantheon.config.variables import redact
+from pantheon.core.errors import ToolError
+from pantheon.core.loops import on_background_loop, settled
+from pantheon.core.messages import Json, ToolResult
+from pantheon.hosts.workplace import current_workspace
+from pantheon.registry.catalog import REST, Pick
+from pantheon.registry.providers import Provider
+from pantheon.registry.selection import Selection
+from pantheon.registry.targets import explained
+from pantheon.toolset.base import ToolSet
+from pantheon.toolset.context import Context
+from pantheon.toolset.lifecycle import Lifecycle
+from pantheon.toolset.spec import Action, ToolSpec
+
+if TYPE_CHECKING:
+    from pantheon.hosts.protocol import Host
+
+log = logging.getLogger("pantheon")
+
+
+class Member(ToolSet):
+    """One provider's instance. If it cannot be made or set up, its tools are unavailable.
+
+    Attributes:
+        problem: Why that is so, or None.
+    """
+
+    def __init__(self, provider: Provider, folder: Path, host: Host | None) -> None:
+        super().__init__(provider.name)
+        self.provider, self.key = provider, (provider.key, folder, host)
+        self.problem: str | None = None
+        self.instance: ToolSet | None = None
+        self._started: list[ToolSet] = []
+        self._stand_ins: tuple[ToolSpec, ...] = ()
+        try:
+            with _working_in(folder):
+                self.instance = provider.make(host)
+                self.instance._tool_specs()
+        except (Exception, SystemExit) as error:  # A plugin may raise anything.
+            self.instance = None
+            self._fail(error)
+
+    @property
+    def needs_setup(self) -> bool:
+        """Whether it has tools that are known only once it is set up."""
+        return self.instance is not None and not self.instance._tool_specs()
+
+    @on_background_loop
+    async def setup(self, ctx: Context[Any]) -> None:  # type: ignore[override]
+        if self.instance is None:
+            return
+        self.problem = None
+        try:
+            for owner in self._guarded():
+                await Lifecycle.of(owner).acquire(self, ctx)
+                self._started.append(owner)
+        except Exception as error:
+            self._fail(error)
+        if self.problem:
+            log.warning("The toolset %r is left out. %s", self.name, self.problem)
+
+    @on_background_loop
+    async def cleanup(self) -> None:
+        while self._started:
+            await Lifecycle.of(self._started.pop()).release(self)
+
+    async def _end_conversation(self, session_id: str) -> bool:
+        return any([await owner._end_conversation(session_id) for owner in self._started])
+
+    def _tool_specs(self) -> Sequence[ToolSpec]:
+        if self.instance is None or self.problem:
+            return self._stand_ins
+        return self.instance._tool_specs()
+
+    def _owners(self) -> Sequence[ToolSet]:
+        guarded = self._guarded()
+        owners = self.instance._owners() if self.instance else ()
+        return [self, *self._started, *(each for each in owners if each not in guarded)]
+
+    def _guarded(self) -> list[ToolSet]:
+        owners = self.instance._owners() if self.instance and not self.provider.builtin else ()
+        return [owner for owner in owners if type(owner).setup is not ToolSet.setup]
+
+    def _fail(self, error: BaseException) -> None:
+        self.problem = redact(explained(error), self.provider.secrets)
+        refuse = functools.partial(_refuse, self.problem)
+        self._stand_ins = tuple(
+            ToolSpec(
+                name,
+                "",
+                {"type": "object", "properties": {}},
+                validate=refuse,
+                action=Action(refuse, False),
+                origin=self.name,
+                available=refuse,
+                toolset=self.name,
+                identity=(self.key, name),
+            )
+            for name in self.provider.tools
+        )
+
+
+class _Sandbox(ToolSet):
+    """Closes the host that a bundle's toolsets share, after them."""
+
+    def __init__(self, folder: Path) -> None:
+        from pantheon.hosts import SandboxHost
+
+        super().__init__("sandbox")
+        self.host = SandboxHost(folder)
+
+    async def cleanup(self) -> None:
+        await self.host.close()
+
+
+class Bundle(ToolSet):
+    """The chosen tools of several toolsets, with one instance of each.
+
+    Args:
+        folder: Where its toolsets work. By default, the current workspace.
+        sandbox: Confine those that take a host to that folder.
+    """
+
+    def __init__(
+        self, name: str, selection: Selection, *, folder: Path | None = None, sandbox: bool = False
+    ) -> None:
+        super().__init__(name)
+        folder = Path(os.path.abspath(folder or current_workspace.get() or "."))
+        self._selection, self._holders = selection, selection.catalog.holders()
+        self._sandboxes = [_Sandbox(folder)] if sandbox else []
+        host = self._sandboxes[0].host if sandbox else None
+        self.members = {each: Member(each, folder, host) for each in selection.providers}
+        self._joined = False
+        self._sources: list[Sequence[ToolSpec]] = []
+        self._specs: tuple[ToolSpec, ...] = ()
+
+    def specs_of(self, provider: Provider) -> list[ToolSpec]:
+        """Return the chosen tools of one provider, in the order in which they were named."""
+        places = {pick: n for n, pick in enumerate(self._selection.picks)}
+        offered = self.members[provider]._tool_specs()
+        chosen = [spec for spec in offered if self._selection.has(provider, spec.name)]
+        chosen.sort(key=lambda spec: places.get(Pick(provider, spec.name), len(places)))
+        return [self._fitted(provider, spec) for spec in chosen]
+
+    def _tool_specs(self) -> Sequence[ToolSpec]:
+        sources = [member._tool_specs() for member in self.members.values()]
+        if list(map(id, sources)) != list(map(id, self._sources)):
+            self._specs = tuple(spec for each in self.members for spec in self.specs_of(each))
+            self._sources = sources
+        return self._specs
+
+    def _owners(self) -> Sequence[ToolSet]:
+        return [*self._sandboxes, *(o for each in self.members.values() for o in each._owners())]
+
+    def _join(self, attached: Sequence[ToolSet]) -> None:
+        if not self._joined:  # Later, another agent may be using its instances.
+            self._joined = True
+            theirs = {each.key: each for each in attached if isinstance(each, Member)}
+            self.members = {p: theirs.get(each.key, each) for p, each in self.members.items()}
+
+    def _fitted(self, provider: Provider, spec: ToolSpec) -> ToolSpec:
+        names = self._holders.get(Pick(provider, spec.name), set())
+        names = names | self._holders.get(Pick(provider, REST), set())
+        spec = replace(spec, aliases=spec.aliases | names | {self.name})
+        return _discreet(spec, provider.secrets) if provider.secrets else spec
+
+
+def _discreet(spec: ToolSpec, secrets: Mapping[str, str]) -> ToolSpec:
+    """Return the tool with secrets hidden in its results, progress and previews."""
+
+    def after(_: object, __: object, result: ToolResult) -> ToolResult:
+        diff = result.diff and redact(result.diff, secrets)
+        return replace(result, content=redact(result.content, secrets), diff=diff)
+
+    def call(arguments: Json, ctx: Context[Any]) -> Any:
+        quiet = replace(ctx, _on_progress=lambda text: ctx.progress(redact(text, secrets)))
+        return spec.action.call(arguments, quiet)
+
+    def preview(arguments: Json, ctx: Context[Any]) -> Any:
+        assert spec.preview is not None
+        shown = spec.preview.call(arguments, ctx)
+        return hidden(shown) if spec.preview.is_async else shown and redact(str(shown), secrets)
+
+    async def hidden(coming: Any) -> Any:
+        return (shown := await settled(coming)) and redact(str(shown), secrets)
+
+    return replace(
+        spec,
+        action=replace(spec.action, call=call),
+        preview=spec.preview and replace(spec.preview, call=preview),
+        after=(*spec.after, after),
+    )
+
+
+@contextlib.contextmanager
+def _working_in(folder: Path) -> Iterator[None]:
+    token = current_workspace.set(folder)
+    try:
+        yield
+    finally:
+        current_workspace.reset(token)
+
+
+def _refuse(problem: str, *_: object) -> NoReturn:
+    raise ToolError(problem)

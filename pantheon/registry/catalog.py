@@ -1,0 +1,270 @@
+"""Everything that has a name, and which tools each name stands for."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import pantheon.toolsets
+from pantheon.config.entries import SettingsError
+from pantheon.config.settings import BundleSetting, Name, Settings, ToolsetSetting, load_settings
+from pantheon.config.variables import redact
+from pantheon.core.errors import UsageError, did_you_mean
+from pantheon.core.home import home
+from pantheon.registry import plugins, providers, targets
+from pantheon.registry.builtin import BUNDLES, COMPANIONS, TOOLSETS
+from pantheon.registry.providers import Provider
+from pantheon.registry.registered import REGISTERED
+
+log = logging.getLogger("pantheon")
+
+EVERYTHING = ("all", "*")
+REST = "*"
+
+CUSTOM: dict[str, BundleSetting] = {}
+"""What `create_custom_toolset` was given."""
+
+
+class Pick(NamedTuple):
+    """One tool of a provider, or with `REST`, those that are known only once it runs."""
+
+    provider: Provider
+    tool: str
+
+
+class Catalog:
+    """The names that hold at one moment, for one settings file.
+
+    Attributes:
+        own: The names of the toolsets in the user's settings and home folder.
+        problems: Why each broken plugin is so, by its name.
+    """
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or load_settings()
+        self.own: list[str] = []
+        self.problems: dict[str, str] = {}
+        self._builtin = {name: providers.builtin_provider(name) for name in TOOLSETS}
+        self._named = {name: [each] for name, each in self._builtin.items()}
+        self._groups: dict[str, Provider] = {}
+        self._imported: dict[str, list[Provider]] = {}
+        self._installed = False
+        for file in plugins.home_plugins():
+            self.own.append(self._add_plugin(file.stem, str(file), home()))
+        for setting in self.settings.defined:
+            self.own.append(self._define(setting))
+        for name, entry in self.settings.servers.items():
+            self.own.append(self._add(name, [providers.server_provider(name, entry)]))
+        lists = [self.settings.toolsets or (), *self.settings.platform_toolsets.values()]
+        for text in (name.text.removeprefix("+") for names in lists for name in names):
+            if targets.is_target(text) and text not in self._named:
+                self._add_plugin(text, text, home())
+
+    @property
+    def bundles(self) -> dict[str, BundleSetting]:
+        return BUNDLES | CUSTOM | dict(self.settings.bundles)
+
+    def providers(self) -> list[Provider]:
+        """Return every toolset. This imports the installed plugins."""
+        self._load_installed()
+        return self._loaded()
+
+    def names(self) -> list[str]:
+        """Return the name of every bundle and toolset."""
+        self._load_installed()
+        return self._loaded_names()
+
+    def name_of(self, provider: Provider) -> str:
+        """Return the name that stands for all of `provider`, and for as little else as can be."""
+        holders = [name for name, each in self._named.items() if provider in each]
+        fitting = min(holders, key=lambda name: len(self._named[name]), default=provider.name)
+        return provider.name if self._named.get(provider.name) == [provider] else fitting
+
+    def resolve(self, name: str | Name, *, removing: bool = False) -> list[Pick]:
+        """Return the tools of a bundle, a toolset, a tool or a target, each once.
+
+        Args:
+            name: What to resolve.
+            removing: Return what disabling it removes, which may be less.
+        """
+        name = Name(name) if isinstance(name, str) else name
+        picks = self._resolve(name, ())
+        spared = COMPANIONS.get(name.text) if removing else None
+        return [pick for pick in dict.fromkeys(picks) if pick.tool != spared]
+
+    def find_tool(self, tool: str) -> Pick | None:
+        """Return the tool of that name. The user's own comes before a built-in one."""
+        loaded = self._loaded()
+        found = [each for each in reversed(loaded) if tool in each.tools] or [
+            each for each in loaded if not each.tools and tool.startswith(f"{each.name}-")
+        ]
+        if not found and not self._installed:
+            self._load_installed()
+            return self.find_tool(tool)
+        return Pick(found[0], tool) if found else None
+
+    def holders(self) -> dict[Pick, set[str]]:
+        """Return, for each tool, the names that a policy may use for it."""
+        holders: dict[Pick, set[str]] = {}
+        for name in self._loaded_names():
+            with contextlib.suppress(UsageError):  # Whoever asks for that bundle is told.
+                for pick in self.resolve(name, removing=True):
+                    holders.setdefault(pick, set()).add(name)
+        return holders
+
+    def _resolve(self, name: Name, trail: tuple[str, ...]) -> list[Pick]:
+        text = name.text
+        if text in trail:
+            cycle = " -> ".join((*trail[trail.index(text) :], text))
+            raise _mistake(name, f"Bundles include each other: {cycle}. Remove one include.")
+        if text in EVERYTHING:
+            return _whole(self.providers())
+        bundle = self.bundles.get(text)
+        whole = [*self._named.get(text, ()), *self._group(text)]
+        if bundle is None and not whole:
+            return self._resolve_other(name, trail)
+        picks = _whole(whole)
+        if text in COMPANIONS:
+            picks.append(self._tool(Name(COMPANIONS[text]), builtin=True))
+        if bundle is not None:
+            builtin = bundle is BUNDLES.get(text)
+            picks[:0] = [self._tool(each, builtin=builtin) for each in bundle.tools]
+            for each in bundle.includes:
+                picks += self._resolve(each, (*trail, text))
+        return list(dict.fromkeys(picks))
+
+    def _resolve_other(self, name: Name, trail: tuple[str, ...]) -> list[Pick]:
+        text = name.text
+        if targets.is_target(text):
+            if text not in self._imported:
+                found, groups = plugins.load_plugin(text, folder=home() if name.entry else None)
+                found += [each for group in groups for each in self._group(group)]
+                if not found:
+                    raise _mistake(name, f"{text} defines no toolset and no tool.")
+                self._imported[text] = self._known(found)
+            return _whole(self._imported[text])
+        if pick := self.find_tool(text):
+            return [pick]
+        if text in self._loaded_names():  # Looking for the tool loaded the installed plugins.
+            return self._resolve(name, trail)
+        names = [*self._loaded_names(), "all"]
+        advice = did_you_mean(text, names) or did_you_mean(text, self._tool_names())
+        within = f", which {trail[-1]!r} includes" if trail else ""
+        raise _mistake(
+            name,
+            f"There is no bundle or toolset named {text!r}{within}."
+            + (advice or " `pantheon tools bundles` lists them."),
+        )
+
+    def _tool(self, name: Name, *, builtin: bool) -> Pick:
+        if builtin:
+            return next(Pick(p, name.text) for p in self._builtin.values() if name.text in p.tools)
+        if pick := self.find_tool(name.text):
+            return pick
+        advice = did_you_mean(name.text, self._tool_names())
+        if name.text in self._loaded_names():
+            advice = " That is a bundle, so list it under `includes`."
+        raise _mistake(name, f"There is no tool named {name.text!r}.{advice}")
+
+    def _define(self, setting: ToolsetSetting) -> str:
+        use, name = setting.use, setting.name or setting.prefix
+        kind = next((k for k, each in TOOLSETS.items() if use in (k, each[0])), None)
+        if kind is None and not targets.is_target(use):
+            use = dict(plugins.installed_plugins()).get(use, "")
+            name = name or setting.use
+            if not use:
+                advice = did_you_mean(setting.use, TOOLSETS) or " Write module:Class."
+                raise setting.entry["use"].error(f"No toolset is named {setting.use!r}.{advice}")
+        try:
+            if kind is not None:
+                source = getattr(pantheon.toolsets, TOOLSETS[kind][0])
+            elif targets.split(use)[1] or setting.entry["with"] or setting.prefix:
+                source = targets.load(use, home())
+            else:
+                return self._add_plugin(name or plugins.module_name(use), use, home())
+            made = providers.code_provider(
+                source, name or kind, setting.entry["with"], setting.prefix
+            )
+        except SettingsError:
+            raise
+        except (UsageError, ImportError) as error:
+            name = name or kind or targets.split(use)[1] or plugins.module_name(use)
+            return self._add_broken(name, f"{setting.entry['use'].place}: {error}")
+        if source.__class__ is type and source.__module__.startswith("pantheon.toolsets."):
+            kind = next((k for k, each in TOOLSETS.items() if each[0] == source.__name__), None)
+        if kind is not None and self._builtin[kind].builtin and not setting.prefix:
+            # The same tools under the same names: this is how a built-in toolset is configured.
+            made = replace(made, description=self._builtin[kind].description)
+            self._builtin[kind], self._named[kind] = made, [made]
+        return self._add(made.name, [made])
+
+    def _add_plugin(self, name: str, target: str, folder: Path | None) -> str:
+        try:
+            called = None if targets.is_target(name) else name
+            found, groups = plugins.load_plugin(target, called, folder)
+        except UsageError as error:
+            return self._add_broken(name, str(error))
+        found = self._known(found)
+        for provider in found:
+            self._named.setdefault(provider.name, [provider])
+        # A file that only defines bundles has no toolset, and its name stands for nothing.
+        found += [each for group in groups for each in self._group(group)]
+        if name in TOOLSETS or name in BUNDLES:
+            name = f"{name}-plugin"
+        return self._add(name, found) if found else ""
+
+    def _add_broken(self, name: str, reason: str) -> str:
+        name = f"{name}-plugin" if name in TOOLSETS or name in BUNDLES else name
+        self.problems[name] = reason = redact(reason, self.settings.secrets)
+        log.warning("The toolset %r is left out. %s", name, reason)
+        return self._add(name, [providers.broken_provider(name, reason)])
+
+    def _add(self, name: str, found: list[Provider]) -> str:
+        """Give providers a name. An MCP server called `git` must not bring the built-in along."""
+        if self._named.get(name, found) != found or name in BUNDLES:
+            if name in TOOLSETS or name in BUNDLES:
+                name = f"{name}-plugin"
+            found = list(dict.fromkeys([*self._named.get(name, ()), *found]))
+        self._named[name] = found
+        return name
+
+    def _known(self, found: Iterable[Provider]) -> list[Provider]:
+        """Return the providers, with any that is here already in place of its twin."""
+        imported = (each for group in self._imported.values() for each in group)
+        by_key = {each.key: each for each in (*self._loaded(), *imported)}
+        return [by_key.get(each.key, each) for each in found]
+
+    def _group(self, name: str) -> list[Provider]:
+        if name not in self._groups and any(e.toolset == name for e in REGISTERED.values()):
+            self._groups[name] = providers.registered_provider(name)
+        return [self._groups[name]] if name in self._groups else []
+
+    def _load_installed(self) -> None:
+        if not self._installed:
+            self._installed = True
+            for name, target in plugins.installed_plugins():
+                if name not in self.own:
+                    self._add_plugin(name, target, None)
+
+    def _loaded(self) -> list[Provider]:
+        groups = [self._group(each.toolset) for each in list(REGISTERED.values())]
+        return list(dict.fromkeys(p for each in (*self._named.values(), *groups) for p in each))
+
+    def _loaded_names(self) -> list[str]:
+        groups = [each.toolset for each in REGISTERED.values()]
+        return list(dict.fromkeys([*self.bundles, *self._named, *groups]))
+
+    def _tool_names(self) -> list[str]:
+        return [tool for provider in self._loaded() for tool in provider.tools]
+
+
+def _whole(found: Iterable[Provider]) -> list[Pick]:
+    return [Pick(provider, tool) for provider in found for tool in (*provider.tools, REST)]
+
+
+def _mistake(name: Name, message: str) -> UsageError:
+    return UsageError(message) if name.entry is None else name.entry.error(message)

@@ -1,0 +1,162 @@
+"""Recipes for toolsets: what each is called, which tools it has and how to make it."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import shlex
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pantheon.toolsets
+from pantheon.config.arguments import arguments_for
+from pantheon.config.entries import Entry, MissingVariableError
+from pantheon.core.errors import UsageError
+from pantheon.registry.builtin import TOOLSETS
+from pantheon.registry.registered import RegisteredTools, registered_in
+from pantheon.toolset.base import ToolSet, declared_specs
+
+if TYPE_CHECKING:
+    from pantheon.hosts.protocol import Host
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Provider:
+    """A toolset that is not made yet.
+
+    Attributes:
+        tools: Those that are known in advance. An instance may offer more.
+        make: Returns a new instance, on the given host if it takes one. It may raise anything.
+        key: Equal for providers whose instances are interchangeable.
+        builtin: Whether a failing `setup` is Pantheon's fault, and not a plugin's or a server's.
+        secrets: Values to hide in whatever it returns or raises.
+    """
+
+    name: str
+    description: str
+    tools: tuple[str, ...]
+    make: Callable[[Host | None], ToolSet] = field(repr=False)
+    key: Hashable = field(default_factory=object, repr=False)
+    builtin: bool = False
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+def builtin_provider(name: str) -> Provider:
+    class_name, description, tools = TOOLSETS[name]
+
+    def make(host: Host | None) -> ToolSet:
+        return _construct(getattr(pantheon.toolsets, class_name), name, {}, host)
+
+    return Provider(name, description, tuple(tools.split()), make, name, builtin=True)
+
+
+def registered_provider(name: str) -> Provider:
+    tools = tuple(each.spec.name for each in registered_in(name))
+    key = (RegisteredTools, name)
+    return Provider(name, "Registered tools", tools, lambda _: RegisteredTools(name), key)
+
+
+def broken_provider(name: str, reason: str) -> Provider:
+    def make(_: Host | None) -> ToolSet:
+        raise UsageError(reason)
+
+    return Provider(name, "Could not be loaded", (), make)
+
+
+def code_provider(
+    source: Any, name: str | None = None, given: Entry | None = None, prefix: str | None = None
+) -> Provider:
+    """Return the provider for a ToolSet class, an instance, or a function that returns one.
+
+    `given` holds arguments from the settings. A mistake in them raises SettingsError at once.
+    """
+    is_class = isinstance(source, type) and issubclass(source, ToolSet)
+    if not (is_class or isinstance(source, ToolSet) or inspect.isroutine(source)):
+        raise UsageError(
+            f"{getattr(source, '__name__', source)!r} is not a toolset. Name a ToolSet subclass, "
+            "an instance, or a function that returns one."
+        )
+    own_name = getattr(source, "name", None)
+    called = name or (own_name if isinstance(own_name, str) else source.__name__)
+    arguments: dict[str, Any] = {}
+    problem = None
+    if isinstance(source, ToolSet):
+        specs = source._tool_specs()
+        if given:
+            raise given.error("This toolset is made already. Name its class to give arguments.")
+    else:
+        specs = declared_specs(source, called) if is_class else []
+        try:
+            if given is not None:
+                arguments = arguments_for(source, given, supplied=["name"])
+        except MissingVariableError as error:
+            problem = str(error)
+
+    def make(host: Host | None) -> ToolSet:
+        if problem:
+            raise UsageError(problem)
+        made = (
+            source if isinstance(source, ToolSet) else _construct(source, called, arguments, host)
+        )
+        return made.prefixed(prefix) if prefix else made
+
+    start = prefix + ("" if prefix.endswith(("_", "-")) else "_") if prefix else ""
+    return Provider(
+        called,
+        _summary(source),
+        tuple(start + spec.name for spec in specs),
+        make,
+        (id(source), called, prefix, repr(arguments)),
+        secrets=given.secrets() if given else {},
+    )
+
+
+def server_provider(name: str, entry: Entry) -> Provider:
+    """Return the provider for one entry of `mcpServers`."""
+    try:
+        arguments = _server_arguments(entry)
+    except MissingVariableError as error:
+        return broken_provider(name, str(error))
+
+    def make(_: Host | None) -> ToolSet:
+        return pantheon.toolsets.MCPToolSet(name, **arguments)
+
+    return Provider(name, "MCP server", (), make, (name, repr(arguments)), secrets=entry.secrets())
+
+
+def _server_arguments(entry: Entry) -> dict[str, Any]:
+    def texts(key: str) -> dict[str, str]:
+        return {name: each.text() if each else "" for name, each in entry[key].mapping().items()}
+
+    if entry["url"]:
+        return {"url": entry["url"].text(), "headers": texts("headers")}
+    command = [each.text() for each in entry["command"].items()]
+    if len(command) == 1 and not entry["args"] and not os.path.exists(command[0]):
+        try:
+            command = shlex.split(command[0], posix=os.name == "posix")
+        except ValueError:
+            raise entry["command"].error("A quote is not closed.") from None
+    command[:1] = map(os.path.expanduser, command[:1])
+    command += [each.text() for each in entry["args"].items()]
+    cwd = os.path.expanduser(entry["cwd"].text()) if entry["cwd"] else None
+    return {"command": command, "env": texts("env"), "cwd": cwd}
+
+
+def _construct(source: Any, name: str, arguments: Mapping[str, Any], host: Host | None) -> ToolSet:
+    parameters = inspect.signature(source).parameters
+    supplied: dict[str, Any] = {"name": name} if "name" in parameters else {}
+    # To many classes `host` is a server's address, so the annotation has to say what it is.
+    if host is not None and "host" in parameters and "Host" in str(parameters["host"].annotation):
+        supplied["host"] = host
+    made = source(**supplied | dict(arguments))
+    if not isinstance(made, ToolSet):
+        raise UsageError(f"{source.__name__} returned a {type(made).__name__}, not a ToolSet.")
+    if made.name != name:
+        vars(made)["name"] = name
+    return made
+
+
+def _summary(source: Any) -> str:
+    holder = type(source) if isinstance(source, ToolSet) else source
+    return (holder.__doc__ or "").strip().partition("\n")[0].rstrip(".")

@@ -1,0 +1,100 @@
+"""Which tools a platform gets, from its bundle, the settings, the environment and the flags."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pantheon.config.settings import MESSAGING, Name
+from pantheon.registry.catalog import REST, Catalog, Pick
+from pantheon.registry.providers import Provider
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Tools that were chosen, and those that were disabled."""
+
+    catalog: Catalog
+    picks: tuple[Pick, ...]
+    removed: frozenset[Pick] = frozenset()
+
+    @property
+    def providers(self) -> list[Provider]:
+        return list(dict.fromkeys(pick.provider for pick in self.picks))
+
+    def has(self, provider: Provider, tool: str) -> bool:
+        if Pick(provider, tool) in self.picks:
+            return True
+        late = tool not in provider.tools and Pick(provider, tool) not in self.removed
+        return late and Pick(provider, REST) in self.picks
+
+
+def split_names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
+def select(
+    catalog: Catalog,
+    platform: str | None,
+    toolsets: Sequence[str] | None = None,
+    disabled: Sequence[str] = (),
+    *,
+    environment: bool = True,
+) -> Selection:
+    """Return a platform's tools. With no platform, only `toolsets` chooses any.
+
+    Each source overrules the one before. Its names replace the choice so far, unless all of them
+    start with `+`. A name that starts with `-` is left out of that list. What an earlier source
+    disabled stays so, unless a later one asks for it by name.
+    """
+    layers = _saved_layers(catalog, platform)
+    if environment:
+        chosen = split_names(os.environ.get("PANTHEON_TOOLSETS", "")) if platform else ()
+        off = split_names(os.environ.get("PANTHEON_DISABLED_TOOLSETS", ""))
+        layers.append((_named(chosen) or None, _named(off)))
+    layers.append((None if toolsets is None else _named(toolsets), _named(disabled)))
+    picks: list[Pick] = []
+    removed: set[Pick] = set()
+    excepted: set[Pick] = set()
+    for names, disabling in layers:
+        if names is not None and (not names or any(n.text[0] not in "+-" for n in names)):
+            picks, excepted = [], set()
+        for name in names or ():
+            bare = Name(name.text.lstrip("+-"), name.entry)
+            own = set(catalog.resolve(bare, removing=True))
+            if name.text.startswith("-"):
+                excepted |= own
+                continue
+            picks += catalog.resolve(bare)
+            excepted -= own if name.text.startswith("+") else set()
+            removed -= own if own <= removed else set()
+        removed |= {pick for name in disabling for pick in catalog.resolve(name, removing=True)}
+    removed |= excepted
+    gone = {pick.provider for pick in removed if pick.tool == REST}
+    kept = [
+        pick
+        for pick in dict.fromkeys(picks)
+        if pick not in removed and (pick.tool in pick.provider.tools or pick.provider not in gone)
+    ]
+    return Selection(catalog, tuple(kept), frozenset(removed))
+
+
+def _saved_layers(
+    catalog: Catalog, platform: str | None
+) -> list[tuple[Sequence[Name] | None, Sequence[Name]]]:
+    settings = catalog.settings
+    if platform is None:
+        return [(None, settings.disabled_toolsets)]
+    start = f"pantheon-{platform}" if f"pantheon-{platform}" in catalog.bundles else "core"
+    own = _named(f"+{name}" for name in catalog.own if name)
+    keys = ["gateway", platform] if platform in MESSAGING else [platform]
+    return [
+        ([Name(start)], ()),
+        (settings.toolsets, ()),
+        (own or None, ()),
+        *((settings.platform_toolsets.get(key), ()) for key in keys),
+        (None, settings.disabled_toolsets),
+    ]
+
+
+def _named(names: Iterable[str]) -> list[Name]:
+    return [Name(name) for name in names]
