@@ -49,7 +49,7 @@ def log_memory(folder: Path) -> None:
 
 
 def make_tree(folder: Path) -> None:
-    """20,000 source files of about 6 KB. One in 1,000 has a rare name, one in 250 a commoner one."""
+    """20,000 source files of about 6 KB, a few of which hold what is searched for."""
     chance = random.Random(0)
     words = [
         "".join(chance.choices("etaoinshrdlucmfw", k=chance.randint(3, 9))) for _ in range(3000)

@@ -10,7 +10,7 @@ from pantheon.agent import Agent
 from pantheon.toolsets import KnowledgeToolSet
 
 FILES = 200
-WORDS = ["sample", "liver", "frozen", "buffer", "order", "refund", "parcel", "office", "meeting", "budget", "the", "of", "and", "is"]
+WORDS = ["sample", "liver", "frozen", "order", "refund", "parcel", "office", "the", "of", "is"]
 
 
 def make_notes(folder: Path) -> None:

@@ -24,8 +24,9 @@ QUESTION = "How long does a customer have to get their money back?"
 
 
 def quote_the_best_hit(request):
-    best = request.messages[-1].value[0]
-    return f"{best.text.splitlines()[-1]} ({best.source}, {best.place})"
+    found = request.messages[-1].content
+    citation, *passage = found.partition("[1] ")[2].partition("\n\n[2] ")[0].splitlines()
+    return f"{passage[-1]} Source: {citation.rstrip(':')}"
 
 
 async def main() -> None:

@@ -31,6 +31,7 @@ _DECLARED = re.compile(
     re.IGNORECASE,
 )
 _ESCAPED = re.compile("[\udc80-\udcff]")
+_WESTERN = re.compile("[\xa0-\u017f\u2010-\u20ac]")
 _STRAYS = {
     chr(0xDC00 + byte): bytes([byte]).decode("cp1252", "ignore") or chr(byte)
     for byte in range(128, 256)
@@ -81,7 +82,11 @@ def decode_text(data: bytes, hint: str | None = None) -> str:
 
 def show_strays(text: str) -> str:
     """Read each byte that its codec refused as Windows-1252, which is what most of them are."""
-    return text if text.isascii() else _ESCAPED.sub(lambda found: _STRAYS[found[0]], text)
+    try:
+        text.encode()  # Many times faster than searching for what is seldom there.
+    except UnicodeEncodeError:
+        return _ESCAPED.sub(lambda found: _STRAYS[found[0]], text)
+    return text
 
 
 def unix_newlines(text: str) -> str:
@@ -172,7 +177,9 @@ def _unsigned(head: bytes, window: bytes, hint: str | None) -> Encoding:
     strays = len(_ESCAPED.findall(text))
     sound = len(text) - len(text.encode("ascii", "ignore")) - strays
     # UTF-8 that another program appended a few bytes to is still UTF-8.
-    if sound > strays or (window and not strays):
+    # Other encodings form valid UTF-8 by chance, but hardly ever just Western letters and marks.
+    is_western = sound == len(_WESTERN.findall(text))
+    if window and strays < max(sound * (10 if is_western else 1), 1):
         return Encoding()
     declared = _DECLARED.match(head[:1024])
     named = code_page(hint) or (declared and code_page(declared[1].decode()))

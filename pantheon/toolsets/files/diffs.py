@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pantheon.core.text import shorten
 
 _CONTEXT = 3
+_LONG_LINE = 4000
 _MAX_COMPARISONS = 40_000
 _MAX_DIFF_CHARS = 1_000_000
 
@@ -111,10 +112,27 @@ def _hunk(group: list[Block], old: list[str], new: list[str]) -> Iterator[str]:
     at = first.start - lead
     for block in group:
         yield from _marked(" ", old[at : block.start])
-        yield from _marked("-", old[block.start : block.end])
-        yield from _marked("+", new[block.new_start : block.new_end])
+        removed, added = old[block.start : block.end], new[block.new_start : block.new_end]
+        if len(removed) == len(added):
+            for index, pair in enumerate(zip(removed, added, strict=True)):
+                removed[index], added[index] = _around_the_change(*pair)
+        yield from _marked("-", removed)
+        yield from _marked("+", added)
         at = block.end
     yield from _marked(" ", old[at : at + trail])
+
+
+def _around_the_change(was: str, now: str) -> tuple[str, str]:
+    """Drop the far ends that two enormous lines share, or nobody could see what differs."""
+    if min(len(was), len(now)) <= _LONG_LINE:
+        return was, now
+    head, tail = (max(shared - 100, 0) for shared in common_ends(was, now))
+
+    def cut(line: str) -> str:
+        ending = "…" + "\n" * line.endswith("\n") if tail else ""
+        return "…" * bool(head) + line[head : len(line) - tail] + ending
+
+    return cut(was), cut(now)
 
 
 def _span(start: int, end: int) -> str:
@@ -123,4 +141,6 @@ def _span(start: int, end: int) -> str:
 
 def _marked(mark: str, lines: list[str]) -> Iterator[str]:
     for line in lines:
+        if mark == " " and len(line) > _LONG_LINE:
+            line = line[:100] + "…\n"
         yield mark + line if line[-1] == "\n" else f"{mark}{line}\n\\ No newline at end of file\n"

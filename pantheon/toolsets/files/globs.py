@@ -26,7 +26,8 @@ class Glob:
 
 
 def _expanded(pattern: str) -> list[str]:
-    pending, done = [pattern], []
+    pending = [pattern]
+    done: list[str] = []
     while pending and len(pending) + len(done) <= _MAX_ALTERNATIVES:
         each = pending.pop()
         if braces := _BRACES.search(each):

@@ -6,13 +6,13 @@ from difflib import SequenceMatcher
 from itertools import accumulate, islice, pairwise
 
 from pantheon.core.errors import ToolError
-from pantheon.core.text import shorten
 from pantheon.toolsets.documents.encoding import unix_newlines
 from pantheon.toolsets.files.splicing import Edit
 from pantheon.toolsets.files.whitespace import indent_of, restyled, tokens
 
 _GAP = r"[^\S\n]"
 _MAX_SHOWN = 5
+_SHOWN_CHARS = 400
 
 
 def replacements(text: str, old: str, new: str, replace_all: bool = False) -> list[Edit]:
@@ -118,7 +118,9 @@ def _lines_of(text: str, starts: list[int]) -> str:
 
 def nearest_passage(text: str, wanted: str) -> str:
     """Return a sentence, with a leading space, that shows what most resembles `wanted`."""
-    lines, wanted = text.split("\n"), wanted.strip()
+    wanted = wanted.strip()
+    words = re.findall(r"\w+", wanted)[:20]
+    lines = [line if len(line) <= _SHOWN_CHARS else _part(line, words) for line in text.split("\n")]
     height = min(wanted.count("\n") + 1, len(lines))
     stems = {word[:4] for word in re.findall(r"\w+", wanted.lower())}
     shared = (len(stems.intersection(re.findall(r"\b\w{1,4}", line.lower()))) for line in lines)
@@ -137,5 +139,13 @@ def nearest_passage(text: str, wanted: str) -> str:
     best = max(likely, key=likeness)
     if likeness(best) < 0.3:
         return " Nothing in it is close. Read the file again and copy the passage."
-    shown = "\n".join(shorten(line, 500) for line in lines[best : best + min(height, 40)])
+    shown = "\n".join(lines[best : best + min(height, 40)])
     return f" The nearest passage starts at line {best + 1}. If you meant it, copy it:\n{shown}"
+
+
+def _part(line: str, words: list[str]) -> str:
+    """Return the stretch of a long line around whichever of `words` is rarest in it."""
+    rarest = min((word for word in words if word in line), key=line.count, default="")
+    start = max(line.find(rarest) - _SHOWN_CHARS // 3, 0)
+    end = start + _SHOWN_CHARS
+    return "…" * (start > 0) + line[start:end] + "…" * (end < len(line))

@@ -158,8 +158,12 @@ class FileManagerToolSet(ToolSet):
                     raise ToolError(f"'{start.name}' is not a folder, so it holds no names.")
         except TimeoutError:
             notes.append("[The search ran out of time before the end. Narrow `path` or `glob`.]")
-        if not found.lines and info.kind == "folder" and not include_ignored:
-            notes.append("[Files that .gitignore names were skipped. See `include_ignored`.]")
+        if not found.lines and info.kind == "folder":
+            notes.append(
+                "[To find files by name, use target='names' and a glob such as *.csv."
+                + " To search what .gitignore names, set include_ignored." * (not include_ignored)
+                + "]"
+            )
         return found.output(*notes)
 
     @tool(effect="write", preview=_preview(Planner.write_file))

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -33,6 +35,7 @@ def test_text_is_read_in_the_encoding_that_it_was_saved_in(text, codec):
 
 def test_a_stray_byte_does_not_garble_a_utf8_file():
     assert decode_text("雪 é\n".encode() + b"5 \xb5l\n") == "雪 é\n5 µl\n"
+    assert decode_text("Zürich\n".encode() + b"5 \xb5l, 4 \xb0C") == "Zürich\n5 µl, 4 °C"
 
 
 def test_a_hint_is_used_only_for_what_is_not_unicode():
@@ -58,6 +61,6 @@ def test_a_stream_decodes_like_the_whole_however_it_is_split(text, codec, paddin
     data = ("x" * padding + text).encode(codec, "ignore")
     cuts = [0, *range(max(len(data) - 130, 1), len(data), step), len(data)]
     decoder = TextDecoder()
-    pieces = [decoder.feed(data[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
+    pieces = [decoder.feed(data[a:b]) for a, b in pairwise(cuts)]
 
     assert "".join(pieces) + decoder.feed(b"", final=True) == unix_newlines(decode_text(data))

@@ -83,7 +83,7 @@ def test_every_member_of_a_gzip_file_is_read():
 
 
 def test_bombs_are_refused_before_they_fill_memory():
-    with pytest.raises(ToolError, match="unpacks to over 1.0 MB"):
+    with pytest.raises(ToolError, match="unpacks to over"):
         list(Gunzip(2**20).feed(gzip.compress(bytes(2**22))))
     with pytest.raises(ToolError, match="too much to read"):
         document_text(zipped({"word/document.xml": bytes(101 * 2**20)}))

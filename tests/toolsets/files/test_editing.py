@@ -203,6 +203,17 @@ async def test_replace_all_copes_with_a_long_file(files, root):
     assert len(result.content) < 7000
 
 
+async def test_in_one_enormous_line_the_diff_and_the_near_miss_show_the_place(files, root):
+    fill(root, {"f": ",".join(f'{{"id": {n}, "v": "abc"}}' for n in range(20_000))})
+
+    miss = await files.fails("edit_file", path="f", old_string='15000, "v": "abd"', new_string="")
+    result = await files.ok("edit_file", path="f", old_string=" 15000,", new_string=" null,")
+
+    assert '15000, "v": "abc"' in miss
+    assert '{"id": null, ' in result.diff
+    assert len(result.diff) < 1000
+
+
 async def test_writing_over_a_file_keeps_how_it_was_saved(files, root):
     fill(root, {"f": "a\r\nb\r\n".encode("utf-16")})
 

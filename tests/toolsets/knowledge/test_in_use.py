@@ -13,7 +13,7 @@ def test_the_example_cites_the_handbook_as_it_now_stands(root):
 
     printed = subprocess.run(example, capture_output=True, text=True, check=True).stdout
 
-    assert "within 30 days. (sales.md, lines 1-4, Sales > Refunds)" in printed
+    assert "within 30 days. Source: sales.md (lines 1-4, Sales > Refunds)" in printed
     assert "2 source(s) were up to date.\nPurchases are refunded within 14 days." in printed
 
 
