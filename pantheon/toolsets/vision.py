@@ -1,21 +1,19 @@
 """Asking a model about a picture."""
 
 import base64
-import contextlib
 import os
 import re
 from collections.abc import Iterable
-from pathlib import PurePath
 from typing import Any
 
 from pantheon.core.errors import ModelError, ToolError
-from pantheon.core.text import shorten
 from pantheon.core.threads import in_thread
 from pantheon.hosts.protocol import Host
 from pantheon.hosts.workplace import workplace
 from pantheon.toolset import Context, ToolSet, tool
 from pantheon.toolset.context import agent_of
 from pantheon.toolsets.documents.images import fit_image, is_image
+from pantheon.toolsets.files.workspace import Workspace
 from pantheon.toolsets.web.destinations import Destinations, web_url
 
 _MAX_BYTES = 50_000_000
@@ -47,7 +45,7 @@ class VisionToolSet(ToolSet):
     ) -> None:
         super().__init__(name)
         self._model = model
-        self._place = workplace(path, host)
+        self._workspace = Workspace(workplace(path, host))
         self._destinations = Destinations(allow_hosts, allow_public)
 
     @tool(effect="network")
@@ -67,7 +65,7 @@ class VisionToolSet(ToolSet):
         return await ask_about(ctx, picture, question, self._model)
 
     async def cleanup(self) -> None:
-        await self._place.close()
+        await self._workspace.place.close()
 
     async def _download(self, address: str) -> bytes:
         from pantheon.toolsets.web.download import download
@@ -89,17 +87,10 @@ class VisionToolSet(ToolSet):
         return got.body
 
     async def _read(self, path: str) -> bytes:
-        host, shown = self._place.host, shorten(path, 300)
-        real = await host.resolve(self._place.path(path))
-        if not PurePath(real).is_relative_to(await host.resolve(self._place.folder)):
-            raise ToolError(f"{shown!r} is outside the workspace. Only files in it can be used.")
-        data = bytearray()
-        async with contextlib.aclosing(host.read(real)) as chunks:
-            async for chunk in chunks:
-                data += chunk
-                if len(data) > _MAX_BYTES:
-                    raise ToolError(f"{shown!r} is over {_MAX_BYTES:,} bytes. Shrink it first.")
-        return bytes(data)
+        location, info = await self._workspace.file(path)
+        if info.size > _MAX_BYTES:
+            raise ToolError(f"'{location.name}' is over {_MAX_BYTES:,} bytes. Shrink it first.")
+        return b"".join([chunk async for chunk in self._workspace.host.read(location.real)])
 
 
 async def ask_about(ctx: Context, picture: bytes, question: str, model: Any) -> str:

@@ -72,7 +72,7 @@ async def test_files_outside_the_workspace_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
-        (None, "No such file"),
+        (None, "does not exist"),
         (b"", "not a PNG"),
         (b"text", "not a PNG"),
         (picture()[:60], "damaged"),

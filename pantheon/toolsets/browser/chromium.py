@@ -35,6 +35,7 @@ _PROGRAMS = (
 _FLAGS = (
     # Otherwise the shape of each form is sent to Google. Chromium cannot open this scheme.
     "--autofill-server-url=off://nowhere/",
+    "--disable-auto-reload",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-domain-reliability",

@@ -90,9 +90,17 @@ class Happenings:
             self.note(str(error))
 
     def _on_page(self, page: Page) -> None:
+        page.on("close", self._on_close)
         page.on("download", self._on_download)
         page.on("filechooser", lambda _: self.note("The page asked for a file. None can be sent."))
         self._changed.set()
+
+    def _on_close(self, page: Page) -> None:
+        # Nothing more is heard of the requests that a closed page had open.
+        for each in list(self._awaited):
+            with contextlib.suppress(Error):
+                if isinstance(each, Request) and each.frame.page is page:
+                    self._on_done(each)
 
     def _on_request(self, request: Request) -> None:
         if request.resource_type in _AWAITED:

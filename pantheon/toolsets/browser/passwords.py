@@ -84,9 +84,9 @@ class Censor:
 
     def text(self, text: str) -> str:
         for pattern, stand_in in self._patterns:
-            # A password such as "password" must not be found again inside a placeholder.
-            kept = "|".join(re.escape(each) for each in set(self._stand_ins.values()))
             if pattern.search(text):
+                # A password such as "password" must not be found again inside a placeholder.
+                kept = "|".join(re.escape(each) for each in set(self._stand_ins.values()))
                 parts = re.split(f"({kept})", text)
                 parts[::2] = [pattern.sub(stand_in, part) for part in parts[::2]]
                 text = "".join(parts)

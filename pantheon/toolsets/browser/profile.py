@@ -83,8 +83,8 @@ class Profile:
             finally:
                 self.happenings.accept_dialogs, self.happenings.dialog_text = False, None
             notes = self.happenings.take_notes()
-        # Raised out here with no cause, because Playwright's errors quote what was typed.
-        raise ToolError("\n".join([*notes, self.censor.text(message)]))
+        # It has no cause, because Playwright's errors quote what was typed.
+        raise ToolError("\n".join([*notes, self.censor.text(message)])) from None
 
     @contextlib.asynccontextmanager
     async def acting(self) -> AsyncIterator[Tab]:
@@ -106,14 +106,11 @@ class Profile:
             await uninterrupted(self._open_tab())
         async with self.acting() as tab:
             try:
-                await tab.page.goto(str(url), wait_until="commit")
+                await _go_to(tab.page, str(url))
             except ActionTimeoutError:
                 await _stop_loading(tab.page)
                 seconds = self._settings.timeout
                 raise ToolError(f"{url} did not answer within {seconds:g} seconds.") from None
-            except Error as error:
-                if "net::ERR_" not in error.message and "Download is" not in error.message:
-                    raise
         if failure := self.happenings.load_failure:
             raise ToolError(failure)
 
@@ -234,6 +231,17 @@ class Profile:
             self.happenings.note("The browser crashed and was replaced. Tabs and cookies are gone.")
             return True
         return False
+
+
+async def _go_to(page: Page, url: str, again: bool = True) -> None:
+    """Navigate. A page that fails to load, or is a download, is left for the notes to explain."""
+    try:
+        await page.goto(url, wait_until="commit")
+    except Error as error:
+        if again and "interrupted by another navigation" in error.message:
+            await _go_to(page, url, again=False)  # Such as the error page of the last attempt.
+        elif "net::ERR_" not in error.message and "Download is" not in error.message:
+            raise
 
 
 async def _stop_loading(page: Page) -> None:

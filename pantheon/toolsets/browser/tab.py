@@ -43,6 +43,8 @@ _IMAGES = """images => images.map(image => ({
     height: image.naturalHeight,
 }))"""
 _CHORD = re.compile(r"\+(?=.)")
+# All conversations share the clipboard, and it could carry a secret to another site.
+_PASTE = re.compile(r".*(control|meta).*\+(key)?v|.*shift.*\+(insert|numpad0)", re.IGNORECASE)
 _KEYS = {
     "ctrl": "Control", "cmd": "Meta", "command": "Meta", "option": "Alt", "return": "Enter",
     "esc": "Escape", "del": "Delete", "up": "ArrowUp", "down": "ArrowDown", "left": "ArrowLeft",
@@ -108,6 +110,8 @@ class Tab:
 
     async def press(self, key: str) -> None:
         *held, last = names = [_key_name(name) for name in _CHORD.split(key.strip() or "Space")]
+        if _PASTE.fullmatch("+".join(names)):
+            raise ToolError("Pasting is switched off. Use browser_type.")
         try:
             await self.page.keyboard.press("+".join(names))
         except Error as error:

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+from urllib.parse import quote, urljoin, urlsplit
 
 from pantheon.core.errors import ToolError
 from pantheon.core.text import shorten
@@ -98,8 +99,11 @@ def web_url(text: str, base: URL | None = None) -> URL:
     if base is None and not _SCHEME.match(text):
         text = "https://" + text.removeprefix("//")
     try:
-        url = URL(text) if base is None else base.join(URL(text))
+        text = text if base is None else urljoin(str(base), text)
+        url, parts = URL(text), urlsplit(text)
         host, _ = url.raw_host, url.port
+        rest = _escaped(parts.path + f"?{parts.query}" * bool(parts.query))
+        rest += f"#{_escaped(parts.fragment)}" * bool(parts.fragment)
     except ValueError as error:
         raise ToolError("That is not a valid URL. Write one like https://example.org/a.") from error
     if url.scheme not in ("http", "https"):
@@ -108,7 +112,8 @@ def web_url(text: str, base: URL | None = None) -> URL:
         raise RefusedError("A URL may not hold a user name or password. Leave them out.")
     if not host or re.search(r"[\x00-\x20\\]", host):
         raise ToolError("That URL has no valid host. Write one like https://example.org/a.")
-    return url
+    # Left to itself yarl rewrites escapes such as %2F, which breaks signed URLs.
+    return URL(f"{url.origin()}{rest}", encoded=True)
 
 
 def proxy_for(url: URL) -> URL | None:
@@ -136,6 +141,12 @@ def proxy_for(url: URL) -> URL | None:
             f"The user must set {url.scheme.upper()}_PROXY to an http:// or https:// address."
         )
     return proxy
+
+
+def _escaped(text: str) -> str:
+    """Escape what a URL cannot hold, and leave what is escaped already."""
+    text = re.sub("%(?![0-9a-fA-F]{2})", "%25", text)
+    return quote(text, safe="%/?:@[]!$&'()*+,;=", errors="surrogateescape")
 
 
 async def _look_up(host: str, port: int) -> list[Address]:

@@ -3,11 +3,11 @@
 import contextlib
 import logging
 import re
+import warnings
 from dataclasses import dataclass
 from urllib.parse import urljoin
 
 import lxml.html
-import trafilatura
 from lxml.etree import LxmlError
 from markdownify import markdownify
 
@@ -15,6 +15,7 @@ from pantheon.core.text import shorten
 
 # Without a handler, trafilatura's remarks on thin pages would land on the user's terminal.
 logging.getLogger("trafilatura").addHandler(logging.NullHandler())
+warnings.filterwarnings("ignore", "SOCKS support in urllib3")  # From its unused downloader.
 
 _SHORTEST_ARTICLE = 400
 _UNSEEN = (
@@ -71,6 +72,8 @@ def read_markup(html: str, url: str, whole: bool = False) -> Markup:
 
 
 def _main_text(tree: lxml.html.HtmlElement, url: str) -> str:
+    import trafilatura
+
     try:
         text = trafilatura.extract(
             tree, url=url, output_format="markdown", include_links=True, include_comments=False

@@ -3,9 +3,11 @@
 import asyncio
 import io
 import re
+import ssl
 import time
 from urllib.parse import parse_qs
 
+import trustme
 from PIL import Image
 
 from pantheon.agent import Agent, Policy
@@ -206,6 +208,18 @@ async def test_proxy_settings_are_honoured(other, visitor, monkeypatch):
     assert "proxy answered 404" in await visitor.fail("navigate", url="https://news.invalid/")
     assert {seen.headers["Proxy-Authorization"] for seen in other.seen} == {"Basic bWU6cHc="}
 
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA().issue_cert("news.invalid").configure_cert(tls)
+
+    def tunnel(request):
+        request.reply()
+        request.close_connection = True
+        tls.wrap_socket(request.connection, server_side=True).close()
+
+    other.handle("news.invalid:443", tunnel)
+    # Chromium can only judge the certificate if the handshake went through both proxies.
+    assert "CERT_AUTHORITY_INVALID" in await visitor.fail("navigate", url="https://news.invalid/")
+
 
 async def test_a_password_typed_as_text_is_hidden_from_then_on(site, visitor):
     await visitor.do("navigate", url=site.add("/login", LOGIN))
@@ -226,6 +240,8 @@ async def test_a_secret_is_typed_only_on_its_own_site(site, visitor):
         "type", ref=visitor.ref("Password"), text="{{login}}"
     )
     assert "No secret" in await visitor.fail("type", ref=visitor.ref("Password"), text="{{logn}}")
+    for key in ("ctrl+v", "ControlOrMeta+Shift+KeyV", "shift+insert"):
+        assert "Pasting is switched off" in await visitor.fail("press", key=key)
 
 
 async def test_a_secret_reaches_the_site_but_not_the_model_the_trace_or_a_screenshot(site):

@@ -82,6 +82,16 @@ async def test_after_a_redirect_the_final_address_is_given_and_links_start_there
     assert f"[the recipe]({site.url}/d/c)" in result.content
 
 
+async def test_a_signed_url_is_sent_exactly_as_it_was_written(site, fetch):
+    signed = "/a%2Fb%7E?sig=x%2Fy%3D%3A%2C&q=1+2"
+
+    await fetch(site.url + signed)
+    await fetch(site.redirect("/", signed))
+    await fetch(f"{site.url}/100% é#part")
+
+    assert [seen.path for seen in site.seen] == [signed, "/", signed, "/100%25%20%C3%A9"]
+
+
 async def test_a_redirect_loop_is_an_error(site, fetch):
     site.redirect("/b", "/a")
 
