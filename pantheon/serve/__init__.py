@@ -1,0 +1,1 @@
+"""Agents and toolsets, served to other programs and to people."""

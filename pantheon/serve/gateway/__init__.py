@@ -1,0 +1,1 @@
+"""The messaging gateway: one process that answers people where they already write."""

@@ -1,0 +1,31 @@
+"""The platforms. A channel's module, and so its SDK, is imported only when it is configured."""
+
+from importlib import import_module
+from typing import Any
+
+from pantheon.core.extras import require_extra
+from pantheon.serve.gateway.channel import Channel
+from pantheon.serve.gateway.options import read_section
+
+_CLASSES = {
+    "telegram": "Telegram",
+    "discord": "Discord",
+    "slack": "Slack",
+    "whatsapp": "WhatsApp",
+    "signal": "Signal",
+    "homeassistant": "HomeAssistant",
+    "email": "Email",
+}
+_SDKS = {"telegram": "telegram", "discord": "discord", "slack": "slack_bolt"}
+
+PLATFORMS = tuple(_CLASSES)
+
+
+def make_channel(platform: str, settings: object) -> Channel[Any]:
+    """Return a channel, not yet connected, for a platform's part of config.yaml."""
+    if platform in _SDKS:
+        require_extra(platform, _SDKS[platform])
+    module = import_module(f"{__name__}.{platform}")
+    options = read_section(module.Options, settings, f"gateway.{platform}")
+    channel: Channel[Any] = getattr(module, _CLASSES[platform])(options)
+    return channel

@@ -1,0 +1,88 @@
+"""What a person wrote in a mail: its words without the quoted past, and its files."""
+
+import re
+from collections.abc import Iterator
+from email.message import EmailMessage, MIMEPart
+from html.parser import HTMLParser
+
+from pantheon.serve.gateway.channels.http import name_for
+from pantheon.toolsets.documents.encoding import decode_text, unix_newlines
+
+_OUTLOOK_QUOTE = re.compile(r"^(-{3,} ?Original Message ?-{3,}|_{20,}\nFrom: .*)$", re.MULTILINE)
+_BREAKS = {"p", "div", "br", "li", "tr", "h1", "h2", "h3", "h4", "pre", "blockquote"}
+_UNSEEN = {"script", "style", "title"}
+
+
+def words(mail: EmailMessage, *, is_reply: bool) -> str:
+    body = mail.get_body(("plain", "html"))
+    if body is None:
+        return ""
+    text = unix_newlines(decode_text(_content(body), body.get_content_charset()))
+    if body.get_content_subtype() == "html":
+        page = _Page()
+        page.feed(text)
+        page.close()
+        text = re.sub(r"\s*\n\s*", "\n", "".join(page.parts))
+    return (_without_quote(text) if is_reply else text).strip()
+
+
+def attachments(mail: EmailMessage) -> Iterator[tuple[str, bytes]]:
+    bodies = [mail.get_body((kind,)) for kind in ("plain", "html")]
+    for part in _leaves(mail):
+        if not any(part is body for body in bodies) and (data := _content(part)):
+            yield part.get_filename() or name_for("file", part.get_content_type()), data
+
+
+def _leaves(part: MIMEPart) -> Iterator[MIMEPart]:
+    if part.get_content_maintype() != "multipart":
+        yield part
+    elif part.get_content_subtype() == "signed":
+        yield from (leaf for each in list(part.iter_parts())[:1] for leaf in _leaves(each))
+    else:
+        yield from (leaf for each in part.iter_parts() for leaf in _leaves(each))
+
+
+def _content(part: MIMEPart) -> bytes:
+    if part.get_content_type() == "message/rfc822":
+        return b"".join(each.as_bytes() for each in part.iter_parts())
+    data = part.get_payload(decode=True)
+    return data if isinstance(data, bytes) else b""
+
+
+def _without_quote(text: str) -> str:
+    """Drop a quotation at the end, with the line that introduces it. One in the middle stays."""
+    lines = _OUTLOOK_QUOTE.split(text)[0].rstrip().split("\n")
+    end = len(lines)
+    while end and (lines[end - 1].startswith(">") or not lines[end - 1].strip()):
+        end -= 1
+    if 0 < end < len(lines) and lines[end - 1].rstrip().endswith(":"):
+        end -= 1
+    return "\n".join(lines[:end])
+
+
+class _Page(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[str] = []
+        self._unseen = False
+        self._quotes = 0
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self._unseen |= tag in _UNSEEN
+        self._quotes += tag == "blockquote"
+        self._separate(tag)
+
+    def handle_endtag(self, tag: str) -> None:
+        self._unseen &= tag not in _UNSEEN
+        self._quotes = max(self._quotes - (tag == "blockquote"), 0)
+        self._separate(tag)
+
+    def handle_data(self, data: str) -> None:
+        if not self._unseen:
+            self.parts.append(re.sub(r"\s+", " ", data))
+
+    def _separate(self, tag: str) -> None:
+        if tag in _BREAKS:
+            self.parts.append("\n> " if self._quotes else "\n")
+        elif tag in ("td", "th"):
+            self.parts.append(" ")

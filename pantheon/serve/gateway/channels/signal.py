@@ -1,0 +1,126 @@
+"""Signal, through the HTTP daemon of signal-cli: events in, JSON-RPC out."""
+
+import base64
+import json
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from pantheon.core.messages import Json
+from pantheon.models.sse import EventParser
+from pantheon.serve.gateway.channel import (
+    Address,
+    Attachment,
+    Channel,
+    ChannelError,
+    Inbox,
+    Incoming,
+)
+from pantheon.serve.gateway.channels.http import (
+    Http,
+    StatusError,
+    media_type,
+    name_for,
+    network_errors,
+)
+from pantheon.serve.gateway.markup import styled
+from pantheon.serve.gateway.options import ChannelOptions, WebAddress, plain_id
+
+_STYLES = {"bold": "BOLD", "code": "MONOSPACE", "block": "MONOSPACE"}
+_MENTION = "\ufffc"
+_PASSING_CODES = (-3, -5, -32603)  # A failed connection, a rate limit, and anything unexpected.
+_LASTING_FAILURES = ("UNREGISTERED_FAILURE", "IDENTITY_FAILURE")
+
+
+class Options(ChannelOptions):
+    account: Annotated[str, AfterValidator(lambda number: f"+{plain_id(number)}")]
+    url: WebAddress = "http://127.0.0.1:8080"
+
+
+class Signal(Channel[Options]):
+    platform = "signal"
+    limit = question_limit = 2000  # Signal turns anything longer into an attachment.
+    file_limit = (
+        14_000_000  # As base64 it must fit the daemon's JSON parser, 20 million characters.
+    )
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._http = Http()
+
+    def size(self, text: str) -> int:
+        return len(text.encode())
+
+    async def listen(self, inbox: Inbox) -> None:
+        url, query = f"{self.options.url}/api/v1/events", {"account": self.options.account}
+        parser = EventParser()
+        with network_errors():
+            async with self._http.session.get(url, params=query) as response:
+                if response.status != 200:
+                    problem = StatusError(response.status, await response.read(), response.headers)
+                    raise ChannelError(f"{problem} Check `url`, and that `account` is registered.")
+                inbox.connected()
+                async for chunk in response.content.iter_any():
+                    for event in parser.feed(chunk):
+                        if message := self._read(json.loads(event.data).get("envelope") or {}):
+                            await inbox.receive(message)
+
+    async def send(self, to: Address, text: str) -> None:
+        plain, spans = styled(text)
+        styles = [f"{span.start}:{span.length}:{_STYLES[span.style]}" for span in spans]
+        await self._call("send", **_target(to), message=plain, textStyle=styles)
+
+    async def send_file(self, to: Address, name: str, data: bytes) -> None:
+        # Always as data: the daemon would read a bare name as a path on its own machine.
+        name, content = name.replace(";", "_").replace(",", "_"), base64.b64encode(data).decode()
+        uri = f"data:{media_type(name, data)};filename={name};base64,{content}"
+        await self._call("send", **_target(to), message="", attachments=[uri])
+
+    async def fetch(self, file: Attachment) -> bytes:
+        found = await self._call("getAttachment", **json.loads(file.reference))
+        return base64.b64decode(found["data"])
+
+    async def show_typing(self, to: Address) -> None:
+        await self._call("sendTyping", **_target(to))
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def _call(self, method: str, **params: Any) -> Any:
+        params["account"] = self.options.account
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        answer = await self._http.json("POST", f"{self.options.url}/api/v1/rpc", json=request)
+        if error := answer.get("error"):
+            lasting = any(each in json.dumps(error) for each in _LASTING_FAILURES)
+            passing = error.get("code") in _PASSING_CODES or "NETWORK_FAILURE" in json.dumps(error)
+            raise ChannelError(f"signal-cli: {error.get('message')}", final=lasting or not passing)
+        return answer.get("result")
+
+    def _read(self, envelope: Json) -> Incoming | None:
+        number, content = envelope.get("sourceNumber") or "", envelope.get("dataMessage")
+        sender, me = envelope.get("sourceUuid") or number, self.options.account
+        if not content or not sender or number == me:
+            return None
+        group = (content.get("groupInfo") or {}).get("groupId")
+        named = [each.get("number") for each in content.get("mentions") or ()]
+        if group and me not in (*named, (content.get("quote") or {}).get("authorNumber")):
+            return None
+        address = Address("signal", group or sender, group=bool(group))
+        origin = {"groupId": group} if group else {"recipient": sender}
+        files = tuple(
+            Attachment(
+                each.get("filename") or name_for("file", each.get("contentType")),
+                json.dumps({"id": each["id"], **origin}),
+                each.get("size") or 0,
+            )
+            for each in content.get("attachments") or ()
+        )
+        text = (content.get("message") or "").replace(_MENTION, "").strip()
+        name = envelope.get("sourceName") or ""
+        return Incoming(
+            f"{sender}:{envelope['timestamp']}", address, sender, text, name, number, files
+        )
+
+
+def _target(to: Address) -> Json:
+    return {"groupId": to.chat} if to.group else {"recipient": [to.chat]}

@@ -1,0 +1,77 @@
+"""A chat's workspace, and the files that enter and leave it."""
+
+import hashlib
+import itertools
+import os
+import re
+from pathlib import Path
+
+from pantheon.core.errors import ToolError
+from pantheon.core.messages import Image
+from pantheon.toolsets.documents.formats import document_text
+from pantheon.toolsets.documents.images import fit_image, is_image
+
+_RECEIVED = "received"
+_PROMPT_CHARS = 20_000
+_NAME_BYTES = 150
+
+
+def workspace_of(folder: Path, owner: str) -> Path:
+    """Return a chat's folder. The digest keeps apart ids that look the same once made safe."""
+    readable = re.sub(r"[^a-z0-9]+", "-", owner.lower())[:60].strip("-")
+    return folder / "workspaces" / f"{readable}-{hashlib.sha256(owner.encode()).hexdigest()[:16]}"
+
+
+def safe_name(name: str) -> str:
+    """Return a name that is fit for a folder, a header and a message."""
+    last = re.split(r"[/\\]", name)[-1]
+    kept = "".join(each if each.isprintable() and each not in '<>:"|?*`' else "_" for each in last)
+    stem, suffix = os.path.splitext(kept.strip(" .-") or "file")
+    return stem.encode()[:_NAME_BYTES].decode(errors="ignore") + suffix[:16]
+
+
+def receive(workspace: Path, name: str, data: bytes) -> list[str | Image]:
+    """Save a file without replacing any, and return what to put in the prompt for it."""
+    folder = _inside(workspace, _RECEIVED)
+    folder.mkdir(parents=True, exist_ok=True)
+    stem, suffix = os.path.splitext(safe_name(name))
+    for number in itertools.count(1):
+        name = f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}"
+        if not os.path.lexists(folder / name):
+            break
+    with (folder / name).open("xb") as file:
+        file.write(data)
+    note = f"The user sent a file, which is saved as {_RECEIVED}/{name}"
+    try:
+        if is_image(data[:64]):
+            return [f"[{note}]", fit_image(data).image]
+        text = document_text(data, name)
+    except ToolError as error:
+        return [f"[{note}. {error}]"]
+    if len(text) > _PROMPT_CHARS:
+        note += f". These are the first {_PROMPT_CHARS:,} of its {len(text):,} characters"
+    return [f"[{note}]\n{text[:_PROMPT_CHARS]}"]
+
+
+def read(workspace: Path, path: str, limit: int) -> bytes:
+    """Return a file of the workspace, to send it."""
+    try:
+        real = _inside(workspace, path)
+        if not real.is_file():
+            raise ToolError(f"There is no file {path!r} in the workspace. Create it first.")
+        with real.open("rb") as file:
+            data = file.read(limit + 1)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ToolError(f"{path!r} cannot be read: {error}") from error
+    if len(data) > limit:
+        raise ToolError(f"This chat takes files of up to {limit // 10**6} MB. Send a smaller one.")
+    if not data:
+        raise ToolError(f"{path!r} is empty, and an empty file cannot be sent.")
+    return data
+
+
+def _inside(workspace: Path, path: str) -> Path:
+    real = (workspace / path).resolve()
+    if not real.is_relative_to(workspace.resolve()):
+        raise ToolError(f"{path!r} is outside the workspace.")
+    return real

@@ -1,0 +1,217 @@
+"""What the gateway owes: messages that are not yet answered, and answers that are not yet sent."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from time import time
+
+from pantheon.serve.gateway.channel import Address, Attachment, Incoming
+from pantheon.serve.gateway.database import Tables, transaction
+
+_REMEMBERED_SECONDS = 30 * 86400  # The most patient platform, WhatsApp, redelivers for 7 days.
+_RECENT_CHATS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing:
+    """One message: text, the question that has this `code`, or a file of this name with `data`."""
+
+    text: str
+    code: str | None = None
+    data: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Parcel:
+    """An outgoing message in the queue."""
+
+    number: int
+    to: Address
+    time: float
+    content: Outgoing
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """The call that a chat is asked about. A chat has one at most."""
+
+    code: str
+    call_id: str
+    asker: str
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A message whose turn it is.
+
+    Attributes:
+        mark: How long the conversation's log was when work on it first began.
+        attempts: How often work on it has begun.
+    """
+
+    number: int
+    message: Incoming
+    session: str
+    question: Question | None
+    mark: int | None
+    attempts: int
+
+
+def address_to_text(address: Address) -> str:
+    return json.dumps(asdict(address))
+
+
+def address_from_text(text: str) -> Address:
+    return Address(**json.loads(text))
+
+
+class Ledger(Tables):
+    @transaction
+    def accept(self, message: Incoming, max_waiting: int, *, queue: bool = True) -> bool | None:
+        """Store a message. Return None if it came before, and False if its sender has too many."""
+        address, now = message.address, time()
+        key, platform = address.key, address.platform
+        if self._sql("SELECT 1 FROM seen WHERE platform = ? AND id = ?", platform, message.id):
+            return None
+        self._sql("INSERT INTO seen VALUES (?, ?, ?)", platform, message.id, now)
+        if not queue:
+            return True
+        count = "SELECT count(*) FROM inbox WHERE platform = ? AND sender = ?"
+        if self._sql(count, platform, message.sender)[0][0] >= max_waiting:
+            return False
+        if message.about is None:  # A "yes" can only be about what its sender could have seen.
+            shown = self._sql("SELECT code FROM questions WHERE key = ? AND shown", key)
+            message = replace(message, about=shown[0][0] if shown else "")
+        self._sql(
+            "INSERT INTO inbox (key, platform, sender, message) VALUES (?, ?, ?, ?)",
+            *(key, platform, message.sender, json.dumps(asdict(message))),
+        )
+        self._sql(
+            "INSERT INTO chats (key, platform, address, time) VALUES (?, ?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET address = excluded.address, time = excluded.time",
+            *(key, platform, address_to_text(address), now),
+        )
+        return True
+
+    @transaction
+    def next_entry(self, key: str) -> Entry | None:
+        rows = self._sql(
+            "SELECT number, message, generation, mark, attempts FROM inbox JOIN chats USING (key)"
+            " WHERE key = ? ORDER BY number LIMIT 1",
+            key,
+        )
+        if not rows:
+            return None
+        number, text, generation, mark, attempts = rows[0]
+        fields = json.loads(text)
+        fields["address"] = Address(**fields["address"])
+        fields["files"] = tuple(Attachment(**each) for each in fields["files"])
+        asked = self._sql("SELECT code, call_id, asker FROM questions WHERE key = ?", key)
+        question = Question(*asked[0]) if asked else None
+        return Entry(number, Incoming(**fields), f"{key}@{generation}", question, mark, attempts)
+
+    @transaction
+    def begin(self, entry: Entry, mark: int) -> None:
+        update = "UPDATE inbox SET mark = ?, attempts = attempts + 1 WHERE number = ?"
+        self._sql(update, mark, entry.number)
+
+    @transaction
+    def finish(
+        self,
+        entry: Entry,
+        answer: Sequence[Outgoing],
+        question: Question | None,
+        *,
+        start_afresh: bool = False,
+    ) -> None:
+        """Exchange a message for its answer, and note the question that is open now."""
+        address = entry.message.address
+        self._sql("DELETE FROM inbox WHERE number = ?", entry.number)
+        self._post(address, answer)
+        if question != entry.question:
+            self._sql("DELETE FROM questions WHERE key = ?", address.key)
+            if question is not None:
+                self._sql(
+                    "INSERT INTO questions (key, code, call_id, asker) VALUES (?, ?, ?, ?)",
+                    *(address.key, question.code, question.call_id, question.asker),
+                )
+        if start_afresh:
+            self._sql("UPDATE chats SET generation = generation + 1 WHERE key = ?", address.key)
+
+    @transaction
+    def post(self, to: Address, messages: Sequence[Outgoing]) -> None:
+        self._post(to, messages)
+
+    @transaction
+    def next_parcel(self, key: str) -> Parcel | None:
+        select = "SELECT number, address, time, text, code, data FROM outbox WHERE key = ?"
+        for number, address, posted, *content in self._sql(f"{select} ORDER BY 1 LIMIT 1", key):
+            return Parcel(number, address_from_text(address), posted, Outgoing(*content))
+        return None
+
+    @transaction
+    def show(self, key: str, code: str, *, shown: bool) -> None:
+        """Note whether a question is out, so that replies from now on may be about it."""
+        self._sql("UPDATE questions SET shown = ? WHERE key = ? AND code = ?", shown, key, code)
+
+    @transaction
+    def sent(self, parcel: Parcel) -> None:
+        self._sql("DELETE FROM outbox WHERE number = ?", parcel.number)
+
+    @transaction
+    def give_up(self, parcel: Parcel, notice: str | None) -> None:
+        """Drop a parcel, or put a notice in its place.
+
+        A question that was behind it is withdrawn, as part of what it asks about may be missing.
+        """
+        key = parcel.to.key
+        self._sql("DELETE FROM outbox WHERE number = ?", parcel.number)
+        if parcel.content.data is None:
+            self._sql("DELETE FROM questions WHERE key = ? AND NOT shown", key)
+            self._sql("DELETE FROM outbox WHERE key = ? AND code IS NOT NULL", key)
+        if notice is not None:
+            self._sql(
+                "INSERT INTO outbox (number, key, address, time, text) VALUES (?, ?, ?, ?, ?)",
+                *(parcel.number, key, address_to_text(parcel.to), parcel.time, notice),
+            )
+
+    @transaction
+    def unanswered(self) -> list[str]:
+        return [
+            key for (key,) in self._sql("SELECT key FROM inbox GROUP BY 1 ORDER BY min(number)")
+        ]
+
+    @transaction
+    def unsent(self) -> list[str]:
+        return [key for (key,) in self._sql("SELECT DISTINCT key FROM outbox")]
+
+    @transaction
+    def address_of(self, session: str) -> Address | None:
+        """Return the chat that a conversation is in, or was in before it started afresh."""
+        rows = self._sql("SELECT address FROM chats WHERE key = ?", session.rpartition("@")[0])
+        return address_from_text(rows[0][0]) if rows else None
+
+    @transaction
+    def recent(self, platform: str) -> list[Address]:
+        select = "SELECT address FROM chats WHERE platform = ? ORDER BY time DESC LIMIT ?"
+        return [address_from_text(text) for (text,) in self._sql(select, platform, _RECENT_CHATS)]
+
+    @transaction
+    def position(self, platform: str) -> str | None:
+        rows = self._sql("SELECT position FROM positions WHERE platform = ?", platform)
+        return str(rows[0][0]) if rows else None
+
+    @transaction
+    def advance(self, platform: str, position: str) -> None:
+        self._sql("INSERT OR REPLACE INTO positions VALUES (?, ?)", platform, position)
+
+    @transaction
+    def prune(self) -> None:
+        self._sql("DELETE FROM seen WHERE time < ?", time() - _REMEMBERED_SECONDS)
+
+    def _post(self, to: Address, messages: Sequence[Outgoing]) -> None:
+        for each in messages:
+            self._sql(
+                "INSERT INTO outbox (key, address, time, text, code, data) VALUES (?,?,?,?,?,?)",
+                *(to.key, address_to_text(to), time(), each.text, each.code, each.data),
+            )

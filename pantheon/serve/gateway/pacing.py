@@ -1,0 +1,33 @@
+"""When things may happen: a rate for each sender, and growing pauses after failures."""
+
+import random
+from collections.abc import Iterator
+from time import monotonic
+
+_LONGEST_PAUSE = 60.0
+
+
+class Pace:
+    """Lets each key take a minute's worth at once, and then keeps it to the rate."""
+
+    def __init__(self, per_minute: float) -> None:
+        self._interval = 60 / per_minute
+        self._clear_at: dict[str, float] = {}
+
+    def take(self, key: str) -> float:
+        """Take a turn, and return the seconds until it comes."""
+        now = monotonic()
+        clear_at = max(self._clear_at.get(key, now), now)
+        self._clear_at[key] = clear_at + self._interval
+        return max(clear_at - now - max(60 - self._interval, 0), 0)
+
+    def forget_idle(self) -> None:
+        now = monotonic()
+        self._clear_at = {key: at for key, at in self._clear_at.items() if at > now}
+
+
+def pauses(first: float) -> Iterator[float]:
+    """Yield pauses that double. They vary, so that what failed together does not retry together."""
+    while True:
+        yield first * random.uniform(0.75, 1)
+        first = min(2 * first, max(first, _LONGEST_PAUSE))

@@ -1,0 +1,227 @@
+"""From a stored message to its answer: commands, decisions and runs of the agent."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pantheon.agent.agent import Agent
+from pantheon.core import events as ev
+from pantheon.core.errors import PantheonError
+from pantheon.core.loops import uninterrupted
+from pantheon.core.messages import Image
+from pantheon.core.threads import in_thread
+from pantheon.hosts.workplace import current_workspace
+from pantheon.serve.gateway import files
+from pantheon.serve.gateway.channel import MAX_FILE_BYTES, Address, ChannelError, Incoming
+from pantheon.serve.gateway.commands import HELP, command_in
+from pantheon.serve.gateway.delivery import Courier
+from pantheon.serve.gateway.lanes import Lanes
+from pantheon.serve.gateway.ledger import Entry, Ledger, Outgoing, Question
+from pantheon.serve.gateway.options import Limits
+from pantheon.serve.gateway.pacing import Pace
+from pantheon.serve.gateway.people import new_code
+from pantheon.serve.gateway.questions import describe, read_answer
+
+log = logging.getLogger("pantheon.gateway")
+
+_MAX_ATTEMPTS = 5
+_MAX_IMAGES = 5
+_TYPING_SECONDS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class _Outcome:
+    answer: Sequence[Outgoing]
+    question: Question | None = None
+    start_afresh: bool = False
+
+
+class Turns:
+    """Empties the inbox."""
+
+    def __init__(
+        self,
+        agents: Mapping[str, Agent],
+        limits: Limits,
+        ledger: Ledger,
+        courier: Courier,
+        folder: Path,
+    ) -> None:
+        self._agents, self._ledger, self._courier, self._folder = agents, ledger, courier, folder
+        self.pace = Pace(limits.messages_per_minute)
+        self._slots = asyncio.Semaphore(limits.max_runs)
+        self._running: dict[str, asyncio.Task[_Outcome]] = {}
+        self._draining = asyncio.Event()
+        self._lanes = Lanes(self._take_next)
+        self.wake = self._lanes.wake
+
+    def is_running(self, key: str) -> bool:
+        return key in self._running
+
+    def stop(self, key: str) -> None:
+        if task := self._running.get(key):
+            task.cancel()
+
+    async def drain(self, patience: float) -> None:
+        """Begin no more runs, and give those under way time. The rest go on at the next start."""
+        self._draining.set()
+        await self._lanes.close(patience)
+
+    async def _take_next(self, key: str) -> bool:
+        entry = await self._ledger.next_entry(key)
+        if entry is None or self._draining.is_set():
+            return False
+        address = entry.message.address
+        if wait := self.pace.take(f"{address.platform}:{entry.message.sender}"):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._draining.wait(), wait)
+        if entry.message.files:
+            await self._courier.up[address.platform].wait()
+        async with self._slots:
+            if self._draining.is_set():
+                return False
+            outcome = await self._without_the_model(entry) or await self._supervise(entry)
+        await uninterrupted(
+            self._ledger.finish(
+                entry, outcome.answer, outcome.question, start_afresh=outcome.start_afresh
+            )
+        )
+        self._courier.wake(key)
+        return True
+
+    async def _without_the_model(self, entry: Entry) -> _Outcome | None:
+        message, question = entry.message, entry.question
+        address = message.address
+
+        def saying(text: str) -> _Outcome:
+            return _Outcome(self._courier.parts(address, text), question)
+
+        match None if message.files else command_in(message.text):
+            case "help":
+                return saying(HELP)
+            case "stop":
+                return _Outcome(saying("Stopped." if question else "Nothing is running.").answer)
+            case "new":
+                await self._agents[address.platform].end(entry.session)
+                return _Outcome(saying("This is a new conversation.").answer, start_afresh=True)
+        if _decision(entry) is not None:
+            if question is None:
+                return saying("That question is no longer open.")
+            if message.about != question.code:
+                return saying("That did not answer my latest question, which is still open.")
+            if message.sender != question.asker:
+                return saying("Only the person who asked can decide that.")
+        if entry.attempts >= _MAX_ATTEMPTS:  # It may be what keeps ending the process.
+            text = f"I was interrupted {entry.attempts} times on that message, and gave it up."
+            return _Outcome(saying(text).answer)
+        return None
+
+    async def _supervise(self, entry: Entry) -> _Outcome:
+        address = entry.message.address
+        task = self._running[address.key] = asyncio.create_task(self._run(entry))
+        typing = asyncio.create_task(self._show_typing(address))
+        try:
+            return await task
+        except asyncio.CancelledError:
+            if (current := asyncio.current_task()) and current.cancelling():
+                raise
+            text = "Stopped."
+        except PantheonError as error:
+            log.error("The run for %s failed: %s", address.key, error)
+            text = f"I could not finish that. {error}"
+        except Exception:
+            log.exception("The run for %s failed.", address.key)
+            text = "I could not finish that. The gateway's log has the reason."
+        finally:
+            typing.cancel()
+            del self._running[address.key]
+        return _Outcome(self._courier.parts(address, text))
+
+    async def _run(self, entry: Entry) -> _Outcome:
+        message, session = entry.message, entry.session
+        agent, owner = self._agents[message.address.platform], message.address.owner
+        workspace = files.workspace_of(self._folder, owner)
+        await in_thread(workspace.mkdir, parents=True, exist_ok=True)
+        current_workspace.set(workspace)
+        earlier = await self._begin(entry, agent)
+        if (decision := _decision(entry)) is not None:
+            assert entry.question is not None
+            decisions = {entry.question.call_id: decision}
+            if earlier:  # The decision may have been logged before the process ended.
+                pending = {call.id for call in (await agent.session(session)).pending}
+                decisions = decisions if entry.question.call_id in pending else {}
+            run = await agent.resume(session, decisions, user=owner)
+        elif any(isinstance(event, ev.ModelRequest) for event in earlier):
+            run = await agent.resume(session, user=owner)
+        else:
+            prompt = await self._prompt(message, workspace)
+            run = await agent.run(prompt, session=session, user=owner)
+        return self._outcome(message, run, [*earlier, *run.events])
+
+    async def _begin(self, entry: Entry, agent: Agent) -> list[ev.Event]:
+        """Note where the log stands, and return what an earlier process logged for this message."""
+        store = agent._settings().resources.conversations.store
+        assert store is not None
+        if entry.mark is not None:
+            await self._ledger.begin(entry, entry.mark)
+            return await store.read(entry.session, entry.mark)
+        info = await store.info(entry.session)
+        await self._ledger.begin(entry, info.length if info else 0)
+        return []
+
+    async def _prompt(self, message: Incoming, workspace: Path) -> list[str | Image]:
+        speaker = f"{message.name or message.sender} writes: " if message.address.group else ""
+        parts: list[str | Image] = [speaker + message.text]
+        for file in message.files:
+            try:
+                if file.size > MAX_FILE_BYTES:
+                    raise ChannelError("It is over 50 MB.")
+                data = await self._courier.fetch(message.address.platform, file)
+                parts += await in_thread(files.receive, workspace, file.name, data)
+            except (PantheonError, OSError) as error:
+                name, reason = files.safe_name(file.name), self._courier.redact(str(error))
+                parts.append(f"[The user sent the file {name}, which did not arrive. {reason}]")
+        return parts
+
+    def _outcome(self, message: Incoming, run: ev.Run, events: list[ev.Event]) -> _Outcome:
+        address, courier = message.address, self._courier
+        answer = courier.parts(address, run.content)
+        for number, image in enumerate(_pictures(events), 1):
+            name = f"picture-{number}.{image.media_type.rpartition('/')[2]}"
+            answer.append(Outgoing(name, data=image.data))
+        if run.pending:
+            question = Question(new_code(), run.pending[0].id, message.sender)
+            text, whole = describe(run.pending[0])
+            if whole is not None:
+                answer.append(Outgoing("to-approve.txt", data=courier.redact(whole).encode()))
+            return _Outcome([*answer, *courier.question(address, text, question.code)], question)
+        if isinstance(last := events[-1], ev.RunFinished) and run.status == "limit":
+            answer += courier.parts(address, f"I stopped before the end. {last.reason}")
+        return _Outcome(answer or courier.parts(address, "I have nothing to add."))
+
+    async def _show_typing(self, to: Address) -> None:
+        await asyncio.sleep(0.5)
+        with contextlib.suppress(ChannelError):
+            while self._courier.up[to.platform].is_set():
+                await self._courier.channels[to.platform].show_typing(to)
+                await asyncio.sleep(_TYPING_SECONDS)
+
+
+def _decision(entry: Entry) -> bool | None:
+    """With no question in sight, "yes" is just something said to the model."""
+    return read_answer(entry.message.text) if entry.question or entry.message.about else None
+
+
+def _pictures(events: Sequence[ev.Event]) -> list[Image]:
+    """Return the latest pictures that the model or its tools made, but none that they only read."""
+    reads = {e.call.id for e in events if isinstance(e, ev.ToolStarted) and e.effect == "read"}
+    made: list[Image] = []
+    for event in events:
+        if isinstance(event, ev.ModelResponse):
+            made += event.reply.images
+        elif isinstance(event, ev.ToolFinished) and event.result.call_id not in reads:
+            made += event.result.images
+    return list(dict.fromkeys(made))[-_MAX_IMAGES:]
