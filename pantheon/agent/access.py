@@ -12,7 +12,7 @@ from pantheon.core.errors import ModelError, ToolError
 from pantheon.core.events import Run, StateSaved
 from pantheon.core.loops import on_loop
 from pantheon.core.messages import Image, Json, Prompt, Reply, ToolResult
-from pantheon.models.protocol import Request
+from pantheon.models.protocol import Model, Request
 from pantheon.pipeline.rendering import as_json
 from pantheon.toolset.spec import ToolFilter, ToolSpec
 
@@ -72,10 +72,12 @@ class Unattended:
 
     async def _respond(self, prompt: Sequence[str | Image], choice: Any) -> Reply:
         model = self._settings.resources.model(self._settings.model if choice is None else choice)
-        pictures = any(isinstance(part, Image) for part in prompt)
-        if pictures and not getattr(model, "takes_images", True):
-            raise ModelError(f"The model {model.name} takes no images. Name one that does.")
-        return await model.respond(Request("", [Prompt(tuple(prompt))]))
+        if any(isinstance(part, Image) for part in prompt):
+            _require_sight(model)
+        reply = await model.respond(Request("", [Prompt(tuple(prompt))]))
+        if any(isinstance(part, Image) for part in prompt):
+            _require_sight(model)  # The provider may have refused them just now.
+        return reply
 
 
 class Access(Unattended):
@@ -111,6 +113,11 @@ class Access(Unattended):
         journal = self.run_state.journal
         event = StateSaved(*journal.source, key, as_json(value), as_json(reminder))
         await on_loop(self.run_state.loop, journal.record(event))
+
+
+def _require_sight(model: Model) -> None:
+    if not getattr(model, "takes_images", True):
+        raise ModelError(f"The model {model.name} takes no images. Name one that does.")
 
 
 def _narrowed(only: ToolFilter | None, names: set[str]) -> ToolFilter:

@@ -13,6 +13,7 @@ from pantheon.agent.settings import Settings
 from pantheon.agent.state import RunState
 from pantheon.core import events as ev
 from pantheon.core.errors import ToolError
+from pantheon.core.loops import on_background_loop
 from pantheon.pipeline.invocation import Paused
 from pantheon.pipeline.policy import Approve, Decision, Deny
 from pantheon.session.conversation import NESTED
@@ -46,6 +47,7 @@ class Delegate(ToolSet):
         specs = self._settings().toolbox.known_specs().values()
         return {name for spec in specs for name in spec.names}
 
+    @on_background_loop
     async def cleanup(self) -> None:
         if not self._settings().resources.conversations.any_in_use():
             await self._settings().resources.close()

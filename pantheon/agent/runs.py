@@ -19,7 +19,7 @@ from pantheon.agent.state import RunState
 from pantheon.core import events as ev
 from pantheon.core.errors import SessionError, did_you_mean
 from pantheon.core.loops import uninterrupted
-from pantheon.core.messages import Prompt, Thinking, ToolResult
+from pantheon.core.messages import Prompt, Reply, Thinking, ToolResult
 from pantheon.core.text import well_formed
 from pantheon.pipeline.approval import decided
 from pantheon.pipeline.policy import Decision
@@ -118,6 +118,8 @@ async def _run(
     clock = asyncio.timeout(state.settings.max_seconds)
     try:
         await journal.record(ev.RunStarted(*journal.source, conversation.user, order.parent))
+        if calls:
+            _tell_traces(state, calls)
         async with clock:
             await _close_calls(state, everything=prompt is not None, deny=True)
             await state.prepare()
@@ -141,6 +143,14 @@ async def _run(
     # The event holds the run, so the run gets a copy that does not: a cycle would delay freeing.
     run.events.append(replace(journal.events.pop(), run=None))  # type: ignore[call-arg]
     return run
+
+
+def _tell_traces(state: RunState, calls: list[str]) -> None:
+    """Say which calls the run takes over, since a trace's default view has no ids to go by."""
+    reply = state.conversation.history.messages[-1]
+    assert isinstance(reply, Reply)
+    for trace in state.settings.traces:
+        trace.expect(state.conversation.id, reply, calls)
 
 
 def _decisions(state: RunState, given: Mapping[str, Decision]) -> list[ev.ApprovalDecided]:

@@ -59,6 +59,7 @@ class Toolbox:
                     f"Two toolsets are named {attachment.name!r}. Give one another name, or "
                     'attach it as `toolset.prefixed("x")`.'
                 )
+            self._introduce(attachment)
             self.attachments[attachment.name] = attachment
         self.known_specs()
 
@@ -87,6 +88,7 @@ class Toolbox:
 
     async def attach(self, source: Source, ctx: Context[Any]) -> None:
         attachment = Attachment.of(source)
+        self._introduce(attachment)
         self.known_specs(adding=attachment)
         if (old := self.attachments.get(attachment.name)) is not None:
             if old.source is source:
@@ -170,6 +172,11 @@ class Toolbox:
             await self.end(session_id)
         for key in reversed(list(self._held)):
             await self._release(key)
+
+    def _introduce(self, new: Attachment) -> None:
+        if new.shared is not None:
+            others = (each.shared for each in self.attachments.values() if each.name != new.name)
+            new.shared._join([owner for each in others if each for owner in each._owners()])
 
     async def _acquire(self, key: object, toolset: ToolSet | None, ctx: Context[Any]) -> bool:
         restarted = False

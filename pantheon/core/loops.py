@@ -59,9 +59,9 @@ def block_on(
             "A blocking call was made from async code that another blocking call is running, "
             "and would wait for ever. Use the async form here, such as `await agent.run(...)`."
         )
-    errand = _Errand(coroutine, loop)
     if caller is not None:
         _blocked.add(caller)
+    errand = _Errand(coroutine, loop)
     try:
         if meanwhile is not None:
             meanwhile(errand.outcome)
@@ -82,15 +82,24 @@ async def on_loop(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any
         return await coroutine
     errand = _Errand(coroutine, loop)
     outcome = asyncio.wrap_future(errand.outcome)
+    # Marks an error as seen. The original is raised below, unconverted.
+    outcome.add_done_callback(lambda done: done.cancelled() or done.exception())
     try:
-        await asyncio.wait([outcome])
+        await _wait_while_running(outcome, loop)
     except asyncio.CancelledError:
         errand.cancel()
-        outcome.add_done_callback(lambda done: done.cancelled() or done.exception())
-        await asyncio.wait([outcome])
+        await _wait_while_running(outcome, loop)
         raise
-    outcome.exception()  # Marks it as seen. The original is raised below, unconverted.
+    if not errand.outcome.done():
+        raise UsageError("The event loop that this work belongs to stopped before it was done.")
     return errand.outcome.result()
+
+
+async def _wait_while_running(
+    outcome: "asyncio.Future[Any]", loop: asyncio.AbstractEventLoop
+) -> None:
+    while not outcome.done() and loop.is_running():
+        await asyncio.wait([outcome], timeout=None if loop is _background else 0.5)
 
 
 def on_background_loop(
@@ -177,7 +186,8 @@ class _Errand:
 
     def cancel(self) -> None:
         # Two hops, so that the task takes its first step and can report how it ended.
-        self._loop.call_soon_threadsafe(lambda: self._loop.call_soon(self._task.cancel))
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(lambda: self._loop.call_soon(self._task.cancel))
 
     def _start(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         self._task = self._loop.create_task(self._run(coroutine))

@@ -17,6 +17,7 @@ class History:
         self.messages: list[Message] = []
         self.tokens = 0
         self._tasks: list[Prompt] = []
+        self._reminders: list[Message] = []
 
     def add(self, message: Message) -> None:
         self.messages.append(message)
@@ -38,8 +39,9 @@ class History:
         else:
             tasks = [each for each in old if any(each is task for task in self._tasks)]
             old = [*tasks, Prompt((f"[A summary of the conversation so far]\n{summary}",))]
-        notes: list[Message] = [Prompt((f"[Reminder]\n{text}",)) for text in reminders]
-        self.messages = old + notes + recent
+        stale = set(map(id, self._reminders))
+        self._reminders = [Prompt((f"[Reminder]\n{text}",)) for text in reminders]
+        self.messages = [each for each in old + self._reminders + recent if id(each) not in stale]
         self.tokens = sum(map(tokens_in, self.messages))
 
 

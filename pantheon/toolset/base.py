@@ -137,6 +137,9 @@ class ToolSet:
         """Return the instances that hold the state behind this toolset, and get its hooks."""
         return (self,)
 
+    def _join(self, attached: Sequence[ToolSet]) -> None:
+        """Hear of the owners that an agent already has. A bundle shares them."""
+
     @classmethod
     def _missing_requirement(cls) -> str | None:
         """Return what must be installed before any tool can work, importing nothing slow."""
@@ -185,6 +188,9 @@ class View(ToolSet):
 
     def _owners(self) -> Sequence[ToolSet]:
         return self._inner._owners()
+
+    def _join(self, attached: Sequence[ToolSet]) -> None:
+        self._inner._join(attached)
 
 
 def declared_specs(cls: type, toolset: str) -> list[ToolSpec]:

@@ -5,12 +5,10 @@ annotation is built once.
 """
 
 import collections.abc
-import contextlib
-import sys
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin, is_typeddict
 
 from pydantic import BaseModel, ConfigDict, create_model
 from pydantic.fields import FieldInfo
@@ -56,13 +54,14 @@ def typed_field(annotation: Any, default: object, scope: Scope) -> TypedField:
     # Equality alone would take `int | str` for `str | int`, and `Literal[1]` for `Literal[True]`.
     key = (annotation, repr(annotation))
     try:
-        return _built[key]
-    except TypeError:
+        found = _built.get(key)
+    except TypeError:  # Some metadata cannot be hashed.
         return _build(annotation, ..., scope)
-    except KeyError:
+    if found is None:
         if len(_built) >= _CACHE_SIZE:
             _built.clear()
-        return _built.setdefault(key, _build(annotation, ..., scope))
+        found = _built[key] = _build(annotation, ..., scope)
+    return found
 
 
 def schema_of(model: type[BaseModel]) -> Json:
@@ -76,9 +75,8 @@ def _build(annotation: Any, default: object, scope: Scope) -> TypedField:
         # pydantic would validate these only as the tool reads them, after approval.
         annotation = list[(get_args(annotation) or (Any,))[0]]  # type: ignore[misc]
     fields: dict[str, Any] = {_FIELD: (annotation, default)}
-    with plain_typed_dicts():
-        model = create_model("Argument", __config__=ConfigDict(defer_build=True), **fields)
-        model.model_rebuild(_types_namespace=scope.names)
+    model = create_model("Argument", __config__=ConfigDict(defer_build=True), **fields)
+    complete(model, scope.names)
     whole = schema_of(model)
     [(key, schema)] = whole["properties"].items()
     if "$defs" in whole:
@@ -90,20 +88,22 @@ def _build(annotation: Any, default: object, scope: Scope) -> TypedField:
     return TypedField(model, key, schema, model.model_fields[_FIELD].is_required())
 
 
-@contextlib.contextmanager
-def plain_typed_dicts() -> Iterator[None]:
-    """Let `typing.TypedDict` through on Python 3.11.
+def complete(model: type[BaseModel], names: Mapping[str, Any] | None = None) -> None:
+    """Build a model's validator, on Python 3.11 too if it holds a `typing.TypedDict`.
 
-    pydantic refuses it there because validators cannot be inherited from its bases, which a plain
-    TypedDict has none of. It offers no public switch.
+    pydantic refuses those there, with no public switch, only because they do not record their
+    bases. It wants the bases for inherited validators, which a plain TypedDict has none of.
     """
     from pydantic._internal import _generate_schema
 
-    if sys.version_info >= (3, 12) or getattr(_generate_schema, "_SUPPORTS_TYPEDDICT", True):
-        yield
-        return
+    supported = getattr(_generate_schema, "_SUPPORTS_TYPEDDICT", True)
     _generate_schema._SUPPORTS_TYPEDDICT = True
     try:
-        yield
+        model.model_rebuild(_parent_namespace_depth=0, _types_namespace=names)
+    except AttributeError as error:
+        if error.name != "__orig_bases__" or not is_typeddict(error.obj):
+            raise
+        setattr(error.obj, error.name, ())
+        complete(model, names)
     finally:
-        _generate_schema._SUPPORTS_TYPEDDICT = False
+        _generate_schema._SUPPORTS_TYPEDDICT = supported

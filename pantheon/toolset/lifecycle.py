@@ -31,8 +31,7 @@ class Lifecycle:
         self._holders: set[object] = set()
         self._thread = Workers(limit=1, linger=None) if toolset.single_thread else None
         self._loop: asyncio.AbstractEventLoop | None = None
-        setup = toolset.setup
-        self._tied = is_async(setup) and not hasattr(setup, "on_background_loop")
+        self._tied = _on_callers_loop(toolset.setup)
 
     @classmethod
     def of(cls, toolset: ToolSet) -> "Lifecycle":
@@ -101,7 +100,7 @@ class Lifecycle:
                 work = self.run(cleanup, is_async(cleanup))
                 if self._stranded():
                     await asyncio.wait_for(work, _STRANDED_CLEANUP_SECONDS)
-                elif is_async(cleanup) and can_run(self._loop):
+                elif _on_callers_loop(cleanup) and can_run(self._loop):
                     await on_loop(self._loop, work)
                 else:
                     await work
@@ -111,6 +110,10 @@ class Lifecycle:
             self._loop = None
             if self._thread:
                 self._thread.stop()
+
+
+def _on_callers_loop(hook: Callable[..., Any]) -> bool:
+    return is_async(hook) and not hasattr(hook, "on_background_loop")
 
 
 def _overrides(toolset: ToolSet, hook: str) -> bool:

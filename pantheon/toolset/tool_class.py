@@ -13,7 +13,7 @@ from pantheon.toolset.annotations import Scope, scope_of, signature_of
 from pantheon.toolset.context import Context
 from pantheon.toolset.decorators import ToolOptions, mark_of
 from pantheon.toolset.docstrings import read_docstring
-from pantheon.toolset.fields import plain_typed_dicts, schema_of, typed_field
+from pantheon.toolset.fields import complete, schema_of, typed_field
 from pantheon.toolset.functions import behaviour, is_async
 from pantheon.toolset.spec import Action, ToolSpec
 
@@ -109,12 +109,10 @@ def _action(cls: type[Tool], method: Any) -> Action:
 
 def _schema(cls: type[Tool]) -> Json:
     try:
-        with plain_typed_dicts():
-            cls.model_rebuild(_parent_namespace_depth=0)
-            schema = schema_of(cls)
+        complete(cls)
+        return schema_of(cls)
     except PydanticUserError as error:
         raise _unusable(cls, "has no JSON form, so a model cannot supply it") from error
-    return schema
 
 
 def _unusable(cls: type[Tool], problem: str) -> UsageError:
