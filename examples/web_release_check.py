@@ -3,7 +3,7 @@
     python examples/web_release_check.py https://docs.example.org/releases/ 2.0
 
 The agent reads the list of releases, follows the link to the one that you name, and reports what
-was removed or changed. It may fetch from that one site and nowhere else. With no key and no
+was removed. It may fetch from that one site and nowhere else. With no key and no
 PANTHEON_MODEL, the embedded model does the work.
 """
 
@@ -15,8 +15,7 @@ from pantheon.agent import Agent
 from pantheon.toolsets import WebToolSet
 
 INSTRUCTIONS = (
-    "You check upgrades. Read pages with web_fetch, and follow their links when you need to. "
-    "Report only what the pages say, and give the address of the page that says it."
+    "Read pages with web_fetch, and follow their links if you need to. Answer only from the pages."
 )
 
 
@@ -24,9 +23,8 @@ async def check_release(releases_url, version, model=None):
     site = urlsplit(releases_url).netloc
     web = WebToolSet("web", allow_hosts=[site], allow_public=False).only("web_fetch")
     async with Agent("upgrades", INSTRUCTIONS, model=model, toolsets=[web], max_turns=8) as agent:
-        return await agent.run(
-            f"Fetch {releases_url} and tell me what {version} removes or breaks."
-        )
+        question = f"Which functions or options does version {version} remove?"
+        return await agent.run(f"{question} Read {releases_url} to find out.")
 
 
 if __name__ == "__main__":
