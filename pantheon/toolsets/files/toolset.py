@@ -48,6 +48,11 @@ class FileManagerToolSet(ToolSet):
         encoding: The code page of files that are not Unicode, in place of a guess.
     """
 
+    # Without this, small models turn `notes.txt` into `/home/user/notes.txt`.
+    instructions = (
+        "File paths are relative to the workspace. Pass a file's name just as the user gave it."
+    )
+
     def __init__(
         self,
         name: str | None = None,
