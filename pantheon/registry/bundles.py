@@ -97,19 +97,11 @@ class Member(ToolSet):
     def _fail(self, error: BaseException) -> None:
         self.problem = redact(explained(error), self.provider.secrets)
         refuse = functools.partial(_refuse, self.problem)
+        blank = ToolSpec("", "", {"type": "object"}, refuse, Action(refuse, False), self.name)
+        known = self.provider.declared or [replace(blank, name=n) for n in self.provider.tools]
         self._stand_ins = tuple(
-            ToolSpec(
-                name,
-                "",
-                {"type": "object", "properties": {}},
-                validate=refuse,
-                action=Action(refuse, False),
-                origin=self.name,
-                available=refuse,
-                toolset=self.name,
-                identity=(self.key, name),
-            )
-            for name in self.provider.tools
+            replace(spec, available=refuse, toolset=self.name, identity=(self.key, spec.name))
+            for spec in known
         )
 
 

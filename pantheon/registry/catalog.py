@@ -23,6 +23,7 @@ from pantheon.registry.registered import REGISTERED
 log = logging.getLogger("pantheon")
 
 EVERYTHING = ("all", "*")
+NOTHING = "none"
 REST = "*"
 
 CUSTOM: dict[str, BundleSetting] = {}
@@ -122,12 +123,14 @@ class Catalog:
             cycle = " -> ".join((*trail[trail.index(text) :], text))
             raise _mistake(name, f"Bundles include each other: {cycle}. Remove one include.")
         if text in EVERYTHING:
-            return _whole(self.providers())
+            return whole(self.providers())
+        if text == NOTHING:
+            return []
         bundle = self.bundles.get(text)
-        whole = [*self._named.get(text, ()), *self._group(text)]
-        if bundle is None and not whole:
+        found = [*self._named.get(text, ()), *self._group(text)]
+        if bundle is None and not found:
             return self._resolve_other(name, trail)
-        picks = _whole(whole)
+        picks = whole(found)
         if text in COMPANIONS:
             picks.append(self._tool(Name(COMPANIONS[text]), builtin=True))
         if bundle is not None:
@@ -146,7 +149,7 @@ class Catalog:
                 if not found:
                     raise _mistake(name, f"{text} defines no toolset and no tool.")
                 self._imported[text] = self._known(found)
-            return _whole(self._imported[text])
+            return whole(self._imported[text])
         if pick := self.find_tool(text):
             return [pick]
         if text in self._loaded_names():  # Looking for the tool loaded the installed plugins.
@@ -262,7 +265,7 @@ class Catalog:
         return [tool for provider in self._loaded() for tool in provider.tools]
 
 
-def _whole(found: Iterable[Provider]) -> list[Pick]:
+def whole(found: Iterable[Provider]) -> list[Pick]:
     return [Pick(provider, tool) for provider in found for tool in (*provider.tools, REST)]
 
 

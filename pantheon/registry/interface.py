@@ -18,7 +18,7 @@ from pantheon.core.loops import background_loop, block_on, settled
 from pantheon.core.messages import Json, ToolResult
 from pantheon.registry.builtin import BUNDLES, TOOLSETS
 from pantheon.registry.bundles import Bundle
-from pantheon.registry.catalog import CUSTOM, EVERYTHING, REST, Catalog
+from pantheon.registry.catalog import CUSTOM, EVERYTHING, NOTHING, REST, Catalog
 from pantheon.registry.listing import list_tools
 from pantheon.registry.registered import (
     REGISTERED,
@@ -60,7 +60,7 @@ def create_custom_toolset(
     """Add a bundle, or replace one that was added before. Its names are looked up on use."""
     if not isinstance(name, str) or not name or name[0] in "+-" or set(name) & set(",:"):
         raise UsageError(f"{name!r} cannot name a bundle. Use letters, digits, - and _.")
-    if name in BUNDLES or name in TOOLSETS or name in EVERYTHING:
+    if name in BUNDLES or name in TOOLSETS or name in (*EVERYTHING, NOTHING):
         raise UsageError(f"The bundle {name!r} is built in. Choose another name, and include it.")
     CUSTOM[name] = BundleSetting(description, _names(tools), _names(includes))
 

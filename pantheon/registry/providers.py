@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 import os
 import shlex
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pantheon.toolsets
@@ -16,6 +16,7 @@ from pantheon.core.errors import UsageError
 from pantheon.registry.builtin import TOOLSETS
 from pantheon.registry.registered import RegisteredTools, registered_in
 from pantheon.toolset.base import ToolSet, declared_specs
+from pantheon.toolset.spec import ToolSpec
 
 if TYPE_CHECKING:
     from pantheon.hosts.protocol import Host
@@ -28,6 +29,7 @@ class Provider:
     Attributes:
         tools: Those that are known in advance. An instance may offer more.
         make: Returns a new instance, on the given host if it takes one. It may raise anything.
+        declared: The records of `tools`, if they can be had without an instance.
         key: Equal for providers whose instances are interchangeable.
         builtin: Whether a failing `setup` is Pantheon's fault, and not a plugin's or a server's.
         secrets: Values to hide in whatever it returns or raises.
@@ -39,6 +41,7 @@ class Provider:
     make: Callable[[Host | None], ToolSet] = field(repr=False)
     key: Hashable = field(default_factory=object, repr=False)
     builtin: bool = False
+    declared: Sequence[ToolSpec] = field(default=(), repr=False)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
@@ -108,6 +111,7 @@ def code_provider(
         tuple(start + spec.name for spec in specs),
         make,
         (id(source), called, prefix, repr(arguments)),
+        declared=[replace(spec, name=start + spec.name) for spec in specs],
         secrets=given.secrets() if given else {},
     )
 

@@ -1,7 +1,7 @@
 """Which tools a platform gets, from its bundle, the settings, the environment and the flags."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pantheon.config.settings import MESSAGING, Name
@@ -38,16 +38,17 @@ def select(
     toolsets: Sequence[str] | None = None,
     disabled: Sequence[str] = (),
     *,
-    environment: bool = True,
+    lists: Mapping[str, Sequence[Name]] | None = None,
 ) -> Selection:
     """Return a platform's tools. With no platform, only `toolsets` chooses any.
 
     Each source overrules the one before. Its names replace the choice so far, unless all of them
     start with `+`. A name that starts with `-` is left out of that list. What an earlier source
-    disabled stays so, unless a later one asks for it by name.
+    disabled stays so, unless a later one asks for it by name. `lists` stands in for the
+    saved `platform_toolsets`, and then the environment does not count.
     """
-    layers = _saved_layers(catalog, platform)
-    if environment:
+    layers = _saved_layers(catalog, platform, lists)
+    if lists is None:
         chosen = split_names(os.environ.get("PANTHEON_TOOLSETS", "")) if platform else ()
         off = split_names(os.environ.get("PANTHEON_DISABLED_TOOLSETS", ""))
         layers.append((_named(chosen) or None, _named(off)))
@@ -79,19 +80,20 @@ def select(
 
 
 def _saved_layers(
-    catalog: Catalog, platform: str | None
+    catalog: Catalog, platform: str | None, lists: Mapping[str, Sequence[Name]] | None
 ) -> list[tuple[Sequence[Name] | None, Sequence[Name]]]:
     settings = catalog.settings
     if platform is None:
         return [(None, settings.disabled_toolsets)]
     start = f"pantheon-{platform}" if f"pantheon-{platform}" in catalog.bundles else "core"
     own = _named(f"+{name}" for name in catalog.own if name)
+    lists = settings.platform_toolsets if lists is None else lists
     keys = ["gateway", platform] if platform in MESSAGING else [platform]
     return [
         ([Name(start)], ()),
         (settings.toolsets, ()),
         (own or None, ()),
-        *((settings.platform_toolsets.get(key), ()) for key in keys),
+        *((lists.get(key), ()) for key in keys),
         (None, settings.disabled_toolsets),
     ]
 

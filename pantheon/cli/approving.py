@@ -1,0 +1,54 @@
+"""Asking the person at the terminal about a call."""
+
+import contextlib
+import sys
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.formatted_text import FormattedText
+from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.output import create_output
+
+from pantheon.pipeline.policy import Approve, Decision, Deny
+
+_QUESTION = FormattedText(
+    [
+        *[("bold ansigreen", "Approve"), ("", " [y]  "), ("bold ansired", "Deny"), ("", " [n]  ")],
+        *[("bold", "Always for this tool"), ("", " [a]  "), ("ansiyellow", "› ")],
+    ]
+)
+_HINT = FormattedText([("ansibrightblack", "or say what to do instead")])
+_ANSWERS: dict[str, Decision] = {
+    **dict.fromkeys(["y", "yes", "approve"], True),
+    **dict.fromkeys(["n", "no", "deny"], False),
+    **dict.fromkeys(["a", "always"], Approve(remember=True)),
+}
+
+
+class CtrlCError(Exception):
+    """Stands for KeyboardInterrupt, which would end the event loop if it left a task."""
+
+
+async def read_decision() -> Decision | None:
+    """Return what was typed, or None for Ctrl-C. Any other words deny, and reach the model."""
+    session: PromptSession[str] = PromptSession(
+        _QUESTION,
+        placeholder=_HINT,
+        output=create_output(always_prefer_tty=True),
+        interrupt_exception=CtrlCError,
+    )
+    # What was typed before the question appeared is no answer to it.
+    clear_typeahead(session.input)
+    if sys.platform != "win32":
+        import termios
+
+        with contextlib.suppress(termios.error):
+            termios.tcflush(session.input.fileno(), termios.TCIFLUSH)
+    answer = ""
+    try:
+        while not answer:
+            answer = (await session.prompt_async(handle_sigint=False)).strip()
+    except CtrlCError:
+        return None
+    except EOFError:
+        return False
+    return _ANSWERS.get(answer.lower(), Deny(answer))

@@ -1,0 +1,39 @@
+"""`pantheon` alone: a chat."""
+
+import argparse
+import asyncio
+import sys
+
+from pantheon.cli import reporting, run
+from pantheon.cli.flags import add_agent_flags, choices_from
+from pantheon.core.errors import UsageError
+from pantheon.registry.platforms import platform_agent
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--resume", nargs="?", const="", metavar="ID", help="go on with a conversation, or the last"
+    )
+    add_agent_flags(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    if sys.stdin is None or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return run.main(argparse.Namespace(prompt=[], json=False, **vars(args)))
+    if args.trace == "-":
+        raise UsageError("A chat cannot print its trace as it goes. Give a file, or type /trace.")
+    from rich.console import Console
+
+    from pantheon.cli.conversing import Chat
+    from pantheon.cli.transcript import Transcript
+
+    console = Console(highlight=False)
+    transcript = Transcript(console)
+    agent = platform_agent(
+        "cli", choices_from(args), approve=transcript.ask, without_model="embedded"
+    )
+    try:
+        asyncio.run(Chat(agent, console, transcript).hold(args.resume))
+    except asyncio.CancelledError:
+        return reporting.INTERRUPTED
+    return reporting.DONE

@@ -1,0 +1,161 @@
+"""`pantheon run`: one prompt, one answer, and an exit code."""
+
+import argparse
+import asyncio
+import os
+import select
+import stat
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from pantheon.agent import Agent
+from pantheon.cli import reporting
+from pantheon.cli.flags import add_agent_flags, choices_from
+from pantheon.cli.plain_text import json_text, printable
+from pantheon.cli.turns import cancelled_by_signals, find_conversation, take_turn
+from pantheon.core.errors import PantheonError, UsageError
+from pantheon.core.event_json import usage_to_json
+from pantheon.core.events import Event, ModelResponse, Run, RunFinished, ToolFinished
+from pantheon.core.messages import Json
+from pantheon.registry.platforms import platform_agent
+from pantheon.toolsets.documents.encoding import decode_text, is_binary, unix_newlines
+
+if TYPE_CHECKING:
+    from pantheon.cli.transcript import Transcript
+
+_MAX_INPUT_BYTES = 20_000_000
+_SECONDS_FOR_A_PIPE = 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "prompt", nargs="*", help="what to do; piped input is added, and - waits for it"
+    )
+    parser.add_argument("--json", action="store_true", help="print the whole run as JSON")
+    parser.add_argument(
+        "--resume", nargs="?", const="", metavar="ID", help="go on with a conversation, or the last"
+    )
+    add_agent_flags(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.json and args.trace == "-":
+        raise UsageError("--json and --trace - would share the output. Trace to a file.")
+    try:
+        return _answer(args)
+    except PantheonError as error:
+        if args.json:
+            print(json_text({"status": "failed", "error": reporting.described(error)}))
+        raise
+
+
+def _answer(args: argparse.Namespace) -> int:
+    prompt = _prompt(args.prompt)
+    transcript = _transcript() if sys.stderr.isatty() else None
+    attended = transcript is not None and sys.stdin is not None and sys.stdin.isatty()
+    agent = platform_agent(
+        "cli",
+        choices_from(args),
+        approve=transcript.ask if transcript and attended else None,
+        without_model="embedded",
+        may_pause=False,
+    )
+    watcher = transcript.show if transcript and args.trace != "-" else None
+    try:
+        run = asyncio.run(_run(agent, prompt, args.resume, watcher))
+    except asyncio.CancelledError:
+        return reporting.INTERRUPTED
+    finally:
+        if transcript:
+            transcript.settle()
+    if args.json:
+        print(json_text(_as_json(run)))
+    elif run.content:
+        # The trace holds the answer too, and must stay valid YAML.
+        print(printable(run.content), file=sys.stderr if args.trace == "-" else sys.stdout)
+    return _exit_code(run, could_ask=agent._settings().approve is not None)
+
+
+async def _run(
+    agent: Agent, prompt: str, resume: str | None, watcher: Callable[[Event], object] | None
+) -> Run:
+    async with agent:
+        session = None if resume is None else (await find_conversation(agent, resume)).id
+        return await cancelled_by_signals(take_turn(agent, prompt, session, watcher))
+
+
+def _transcript() -> "Transcript":
+    from rich.console import Console
+
+    from pantheon.cli.transcript import Transcript
+
+    return Transcript(Console(stderr=True), replies=False)
+
+
+def _prompt(words: list[str]) -> str:
+    asked = " ".join(word for word in words if word != "-")
+    piped = _piped_text() if "-" in words or _has_input(wait=not asked) else ""
+    if not (prompt := "\n\n".join(filter(str.strip, [asked, piped]))):
+        raise UsageError('There is no prompt. Give one, as in: pantheon run "What is in here?"')
+    return prompt
+
+
+def _has_input(*, wait: bool) -> bool:
+    """Say whether to read standard input. A parent may leave a pipe open that it never feeds."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return False
+    if wait:
+        return True
+    try:
+        if stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode):
+            return True
+        if select.select([sys.stdin], [], [], _SECONDS_FOR_A_PIPE)[0]:
+            return True
+    except (OSError, ValueError):  # It is no real file, or this is Windows.
+        return False
+    reporting.say("Nothing came on standard input. To wait for it, add - after the prompt.")
+    return False
+
+
+def _piped_text() -> str:
+    data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
+    if len(data) > _MAX_INPUT_BYTES or is_binary(data):
+        raise UsageError(
+            "Standard input must be text, of at most 20 MB. Name the file in the prompt instead, "
+            "so that the agent reads it with a tool."
+        )
+    return unix_newlines(decode_text(data)).rstrip("\n")
+
+
+def _as_json(run: Run) -> Json:
+    replies = (event.reply for event in run.events if isinstance(event, ModelResponse))
+    arguments = {call.id: call.args for reply in replies for call in reply.calls}
+    return {
+        "status": run.status,
+        "content": run.content,
+        "session_id": run.session_id,
+        "results": [
+            {
+                "tool_name": result.tool_name,
+                "args": arguments.get(result.call_id),
+                "outcome": result.outcome,
+                "content": result.content,
+            }
+            for result in run.results
+        ],
+        "usage": usage_to_json(run.usage),
+    }
+
+
+def _exit_code(run: Run, *, could_ask: bool) -> int:
+    if run.status == "limit":
+        reasons = [event.reason for event in run.events if isinstance(event, RunFinished)]
+        reporting.say(reasons[-1] or "The run reached a limit.")
+        return reporting.LIMIT
+    results = (event.result for event in run.events if isinstance(event, ToolFinished))
+    denied = dict.fromkeys(each.tool_name for each in results if each.outcome == "denied")
+    if denied:
+        advice = "" if could_ask else " With no terminal, only --yes or the policy approves a call."
+        reporting.say(f"Denied: {', '.join(denied)}.{advice}")
+    return reporting.DENIED if denied else reporting.DONE
