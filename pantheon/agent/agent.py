@@ -122,7 +122,7 @@ class Agent:
     @overload
     def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
     @overload
-    def tool(self, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Add a plain function, which comes back unchanged. It takes the options of `@tool`."""
         check_options(options)
@@ -360,7 +360,8 @@ class Agent:
 
     def _settings(self, deps: Any = None, model: ModelChoice = None) -> Settings:
         """Return the settings that hold in the current context."""
-        changes = {k: v for k, v in (("deps", deps), ("model", model)) if v is not None}
+        given: dict[str, Any] = {"deps": deps, "model": model}
+        changes = {key: value for key, value in given.items() if value is not None}
         changes |= _overrides.get({}).get(self._base.resources, {})
         return replace(self._base, **changes) if changes else self._base
 

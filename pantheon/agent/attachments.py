@@ -25,7 +25,7 @@ class Attachment:
     source: Source
 
     @classmethod
-    def of(cls, source: Source) -> "Attachment":
+    def of(cls, source: Any) -> "Attachment":
         if isinstance(source, ToolSet):
             return cls(source.name, source)
         if isinstance(source, type) and issubclass(source, ToolSet):

@@ -8,7 +8,7 @@ from pantheon.agent import compaction
 from pantheon.agent.output import TypedOutput
 from pantheon.agent.state import RunState
 from pantheon.core.errors import ContextOverflowError
-from pantheon.core.events import ModelResponse, Status, TextDelta
+from pantheon.core.events import ModelResponse, Status
 from pantheon.core.messages import Reply
 
 
@@ -56,8 +56,7 @@ def _limit_reached(state: RunState, turns: int) -> str | None:
 
 
 async def _ask(state: RunState) -> None:
-    journal, watcher = state.journal, state.watcher
-    on_text = watcher and (lambda text: watcher(TextDelta(*journal.source, text)))
+    journal, on_text = state.journal, state.stream_text if state.watcher else None
     await compaction.keep_within_window(state)
     while True:
         start = perf_counter()

@@ -56,4 +56,4 @@ async def search_tools(
 @functools.cache
 def own_spec(name: str) -> ToolSpec:
     function = {"read_artifact": read_artifact, "search_tools": search_tools}[name]
-    return function_spec(function, {"effect": "read"})  # type: ignore[arg-type]
+    return function_spec(function, {"effect": "read"})

@@ -18,7 +18,7 @@ from pantheon.agent.settings import Settings
 from pantheon.agent.toolbox import Opened
 from pantheon.core.arguments import parse_arguments
 from pantheon.core.errors import ToolError
-from pantheon.core.events import Event, Notice, Setup, ToolProgress
+from pantheon.core.events import Event, Notice, Setup, TextDelta, ToolProgress
 from pantheon.core.messages import ToolCall, ToolResult, Usage
 from pantheon.core.text import well_formed
 from pantheon.models.protocol import Model, Request
@@ -115,6 +115,10 @@ class RunState:
             self.settings.resources.offers.tool_list(self.offer),
             self.conversation.id,
         )
+
+    def stream_text(self, text: str) -> None:
+        if self.watcher is not None:
+            self.watcher(TextDelta(*self.journal.source, text))
 
     async def tell(self, notice: str) -> None:
         await self.journal.record(Notice(*self.journal.source, well_formed(notice)))

@@ -138,7 +138,7 @@ def _within_limits(arguments: Json) -> Json:
         if not below:
             break
         level = below
-    return _cleaned(arguments) if malformed else arguments  # type: ignore[no-any-return]
+    return _cleaned(arguments) if malformed else arguments
 
 
 def _cleaned(value: Any) -> Any:

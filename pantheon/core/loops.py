@@ -12,7 +12,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from pantheon.core.errors import UsageError
 
@@ -174,13 +174,11 @@ class Mutex:
         self._lock.release()
 
 
-class _Errand:
+class _Errand(Generic[T]):
     """A coroutine on another thread's loop. `outcome` is set only once it has fully ended."""
 
-    def __init__(
-        self, coroutine: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventLoop
-    ) -> None:
-        self.outcome: Future[Any] = Future()
+    def __init__(self, coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> None:
+        self.outcome: Future[T] = Future()
         self._loop = loop
         loop.call_soon_threadsafe(self._start, coroutine, context=copy_context())
 

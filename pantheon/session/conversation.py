@@ -164,7 +164,8 @@ class Conversation:
             self.asked.pop(result.call_id, None)
             self.decisions.pop(result.call_id, None)
             self._forget_questions(result.call_id + NESTED)
-        if event.parent is None and self.unanswered.pop(result.call_id, None):
+        if event.parent is None and result.call_id in self.unanswered:
+            del self.unanswered[result.call_id]
             self._results[result.call_id] = event.result
             self._close_turn()
         return event

@@ -63,7 +63,7 @@ class ToolSpec:
     timeout: float | None = None
     concurrent: bool | None = None
     max_chars: int = MAX_CHARS
-    available: Callable[[Any], object] | None = None
+    available: Callable[[Any], Any] | None = None
     preview: Action | None = None
     toolset: str = ""
     owner: ToolSet | None = None

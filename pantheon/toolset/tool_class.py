@@ -57,7 +57,7 @@ def class_spec(cls: type[Tool]) -> ToolSpec:
         raise _unusable(cls, f"uses the name {error.name!r}, which is not defined") from error
     own = cls.__mro__[: cls.__mro__.index(Tool)]
     marks = (mark_of(vars(each).get("run")) for each in own)
-    options: ToolOptions = next((mark.options for mark in marks if mark), {})
+    options = next((mark.options for mark in marks if mark), ToolOptions())
     documented = read_docstring(next((each.__doc__ for each in own if each.__doc__), None))
     schema.pop("description", None)
     for name, each in schema["properties"].items():

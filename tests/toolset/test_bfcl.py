@@ -1,75 +1,27 @@
-"""Every function of the Berkeley Function Calling Leaderboard, as a signature and docstring."""
+"""Every function of the Berkeley Function Calling Leaderboard works as a tool."""
 
 import json
-import keyword
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import jsonschema
 import pytest
-from pydantic import Field
 
 from pantheon import Agent
+from tests.bfcl import SETS, function_for, questions
 from tests.support import shared_data
 
-SETS = ("simple_python", "multiple", "parallel")
-SCALARS = {"string": str, "integer": int, "float": float, "boolean": bool, "any": Any}
-
-# Questions none of whose accepted answers fits their own function definition.
-CONTRADICTORY = {}
-
-
-def questions(name):
-    folder = shared_data("bfcl")
-    read = lambda path: map(json.loads, path.read_text(encoding="utf-8").splitlines())  # noqa: E731
-    truths = {
-        e["id"]: e["ground_truth"] for e in read(folder / f"possible_answer/BFCL_v4_{name}.json")
-    }
-    return [each | {"truth": truths[each["id"]]} for each in read(folder / f"BFCL_v4_{name}.json")]
+# Questions with an accepted value that their own function definition forbids.
+CONTRADICTORY = {
+    "simple_python_149": "lists inside `company_names`, an array of strings",
+    "simple_python_307": "true for `venue`, a string",
+    "simple_python_358": '"gluten free" for `diet`, whose enum has "Gluten Free"',
+    "multiple_76": '"bronze" for `material`, whose enum has "Bronze"',
+}
 
 
-def annotation(schema):
-    kind = schema["type"]
-    if kind in ("array", "tuple"):
-        item = annotation(schema["items"]) if "items" in schema else Any
-        return list[item] if kind == "array" else tuple[item, ...]
-    if kind == "dict" and schema.get("properties"):
-        required = schema.get("required", ())
-        fields = {name: annotation(each) for name, each in schema["properties"].items()}
-        return TypedDict(
-            "Fields", {n: t if n in required else NotRequired[t] for n, t in fields.items()}
-        )
-    if kind == "dict":
-        return dict
-    return Literal[tuple(schema["enum"])] if "enum" in schema else SCALARS[kind]
-
-
-def function_for(definition):
-    """Return a function, compiled from source, that gives back the arguments it was passed."""
-    schema = definition["parameters"]
-    scope, parameters, entries, pairs = {"OMITTED": object()}, [], [], []
-    for number, (name, each) in enumerate(schema["properties"].items()):
-        own, hint = name, annotation(each)
-        if keyword.iskeyword(name):
-            own, hint = f"{name}_", Annotated[hint, Field(alias=name)]
-        scope[f"T{number}"] = hint
-        parameters.append(
-            f"{own}: T{number}" + ("" if name in schema["required"] else " = OMITTED")
-        )
-        entries.append(f"    {own}: {each.get('description', '')}")
-        pairs.append(f"{name!r}: {own}")
-    docstring = "\n".join([definition["description"], "", "Args:", *entries])
-    exec(
-        f"def function({'*, ' * bool(parameters)}{', '.join(parameters)}):\n    {docstring!r}\n"
-        f"    return {{k: v for k, v in {{{', '.join(pairs)}}}.items() if v is not OMITTED}}",
-        scope,
-    )
-    return scope["function"]
-
-
-def chosen(accepted):
-    """Return the first accepted value of each parameter. "" means that it may be left out."""
-    values = {k: next((v for v in options if v != ""), None) for k, options in accepted.items()}
-    return {key: concrete(value) for key, value in values.items() if value is not None}
+def chosen(accepted, nth=0):
+    """Return each parameter's nth accepted value, or its last. "" means it may be left out."""
+    values = {key: [v for v in options if v not in ("", None)] for key, options in accepted.items()}
+    return {key: concrete(each[min(nth, len(each) - 1)]) for key, each in values.items() if each}
 
 
 def concrete(value):
@@ -82,7 +34,7 @@ def concrete(value):
 @pytest.mark.parametrize("name", SETS)
 async def test_every_function_gives_a_valid_schema_and_receives_its_ground_truth(name):
     refused = {}
-    for question in questions(name):
+    for question in questions(shared_data("bfcl"), name):
         agent = Agent("bfcl")
         for each in question["function"]:
             agent.tool(function_for(each), name=each["name"])
@@ -95,10 +47,11 @@ async def test_every_function_gives_a_valid_schema_and_receives_its_ground_truth
                 described = schema["properties"][key].get("description", "")
                 assert described == each.get("description", "").strip()
         for [(function, accepted)] in map(dict.items, question["truth"]):
-            result = await agent.call_tool(function, chosen(accepted))
-            if result.outcome != "success":
-                refused[question["id"]] = result.content
-            else:
-                assert json.loads(result.content) == chosen(accepted), question["id"]
+            for nth in range(max(map(len, accepted.values()), default=1)):
+                result = await agent.call_tool(function, chosen(accepted, nth))
+                if result.outcome != "success" or json.loads(result.content) != chosen(
+                    accepted, nth
+                ):
+                    refused[question["id"]] = (result.content, chosen(accepted, nth))
 
-    assert refused == {key for key in CONTRADICTORY if key.startswith(name)}
+    assert refused.keys() == {key for key in CONTRADICTORY if key.startswith(name)}, refused
