@@ -4,7 +4,7 @@ import nbformat
 import psutil
 
 from tests.support import ROOT
-from tests.toolsets.kernel.processes import wait_until
+from tests.toolsets.kernel.processes import is_alive, wait_until
 
 DEFINITIONS = '''
 from __future__ import annotations
@@ -78,3 +78,18 @@ def test_the_tour_runs_twice_in_one_kernel_with_no_tool_doubled_or_kernel_leaked
             "yearly_means",
         ]
         wait_until(lambda: len(process.children()) == 1)
+
+
+def test_rerunning_a_cell_that_makes_an_agent_ends_the_old_agents_kernel(notebook):
+    cell = (
+        "from pantheon import Agent\n"
+        "from pantheon.toolsets import PythonInterpreterToolSet\n"
+        "coder = Agent('coder', toolsets=[PythonInterpreterToolSet('python')])\n"
+        "pid = await coder.call_tool('run_python_code', {'code': 'import os; os.getpid()'})\n"
+        "print(pid.value)"
+    )
+
+    old, new = (int(notebook.run(cell).text) for _ in range(2))
+
+    wait_until(lambda: not is_alive(old))
+    assert is_alive(new)

@@ -28,6 +28,7 @@ _REPLY_SECONDS = 5
 _SHUTDOWN_SECONDS = 2
 _DROP_VARIABLES = "get_ipython().reset(new_session=False)"
 _QUEUED_MESSAGES = 16
+_KILLED = 137
 _INLINE_PLOTS = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
 
 
@@ -84,9 +85,8 @@ class Connection:
         return connection
 
     def execute(self, code: str, listen: Callable[[str, Json], None]) -> Request:
-        return self._track(
-            self._client.execute(code, allow_stdin=False, stop_on_error=False), listen
-        )
+        message_id = self._client.execute(code, allow_stdin=False, stop_on_error=False)
+        return self._track(message_id, listen)
 
     async def install(self, module: str, *args: object) -> None:
         """Call `install(shell, *args)` in a copy of one of our modules inside the kernel, once."""
@@ -113,12 +113,15 @@ class Connection:
 
     async def interrupt(self) -> None:
         assert self._process is not None
+        if self.exit_status is not None:
+            return
         if self._launch.takes_signals:
             await self._process.signal("INT")
         else:
             self._client.control_channel.send(self._client.session.msg("interrupt_request", {}))
         # A cell that is awaiting sees the signal only when something wakes the kernel's loop.
         self._client.kernel_info()
+        self._look_for_replies()
 
     async def last_words(self) -> str:
         """Return the end of what a dead kernel wrote to standard error."""
@@ -136,6 +139,7 @@ class Connection:
             if self._request and self._request.idle.done() and self.exit_status is None:
                 await self._ask_to_leave()
         finally:
+            self._ended(_KILLED)
             for task in self._tasks:
                 task.cancel()
             if self._client is not None:
@@ -144,7 +148,6 @@ class Connection:
                 if self._process is not None:
                     await self._process.kill()
             finally:
-                self._ended(137)
                 shutil.rmtree(self.folder, ignore_errors=True)
 
     async def _ask_to_leave(self) -> None:
@@ -198,9 +201,14 @@ class Connection:
 
     def _track(self, message_id: str, listen: Callable[[str, Json], None] = _ignore) -> Request:
         self._request = Request(message_id, listen)
+        self._look_for_replies()
         if self.exit_status is not None:
             self._ended(self.exit_status)
         return self._request
+
+    def _look_for_replies(self) -> None:
+        """Call this after each send, which can use up the only wake-up that the reader gets."""
+        _ = self._client.shell_channel.socket.events
 
     async def _pump(self, channel: Any) -> None:
         """Read always, since a thread that prints between cells would otherwise be held up."""

@@ -15,10 +15,14 @@ QUEUED = 16
 def install(shell: Any) -> None:
     import sys
 
+    from IPython.core import page
+
     _wait_for_the_reader(shell.kernel.iopub_thread)
     _send_in_chunks(sys.stdout)
     _send_in_chunks(sys.stderr)
     _shrink_huge_messages(shell.kernel.session)
+    # `name?` would otherwise answer outside the cell's outputs.
+    shell.set_hook("show_in_pager", page.as_hook(page.display_page), 90)
     # IPython keeps a second copy of all that is printed, for its %notebook command.
     if hasattr(shell, "_tee"):
         from contextlib import nullcontext

@@ -111,7 +111,9 @@ class Notebook:
             return f"it is not valid: `nbformat_minor` must be a whole number. {repair}"
         for error in iter_validate(self._content, version=4, version_minor=minor):
             where = "/".join(map(str, error.absolute_path)) or "the top level"
-            return f"it is not valid at {where}: {shorten(error.message, 200)}. {repair}"
+            # For an unknown kind of cell or output, the message is a dump of all of it.
+            why = "its type is unknown or wrong" if error.validator == "oneOf" else error.message
+            return f"it is not valid at {where}: {shorten(why, 200)}. {repair}"
         ids = [cell["id"] for cell in self.cells if "id" in cell]
         if len(set(ids)) < len(ids):
             return (

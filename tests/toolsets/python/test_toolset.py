@@ -64,6 +64,10 @@ async def test_a_plot_reaches_the_model_as_a_picture(agent):
     assert [image.media_type for image in result.images] == ["image/png"]
 
 
+async def test_ipythons_help_reaches_the_model(agent):
+    assert "Return the number of items" in (await run(agent, "len?")).content
+
+
 async def test_asking_for_input_fails_at_once(agent):
     result = await run(agent, "input('age')")
 
