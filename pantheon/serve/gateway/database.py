@@ -62,7 +62,7 @@ class Database:
     async def run(self, work: Callable[[], T]) -> T:
         return await self._thread.run(self._transact, work)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._thread.run(self._close)
 
     def _close(self) -> None:

@@ -45,7 +45,7 @@ class Courier:
         return [Outgoing(part) for part in split(text, channel.limit, channel.size)]
 
     def question(self, to: Address, text: str, code: str) -> list[Outgoing]:
-        """Return the messages that ask something. The buttons come last, below all that they mean."""
+        """Return the messages that ask something. The buttons come below all that they mean."""
         channel, parts = self.channels[to.platform], self.parts(to, text)
         if channel.size(parts[-1].text) > channel.question_limit - _ROOM_FOR_HINT:
             return [*parts, Outgoing("May I run that?", code)]

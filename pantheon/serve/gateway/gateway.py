@@ -53,7 +53,7 @@ async def serving(
     # Whatever is entered here is left in the opposite order.
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(redact.in_logs())
-        stack.push_async_callback(database.close)
+        stack.push_async_callback(database.aclose)
         await ledger.prune()
         _be_alone(folder, stack)
         fitted = {}

@@ -1,8 +1,8 @@
 """The `gateway:` section of config.yaml."""
 
 import os
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, TypeVar
+from collections.abc import Collection, Mapping
+from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -15,18 +15,14 @@ from pydantic import (
 )
 from yarl import URL
 
-from pantheon.core.errors import UsageError, did_you_mean
+from pantheon.config.entries import Entry
 
 SectionT = TypeVar("SectionT", bound="Section")
 
 
 def plain_id(sender: str) -> str:
-    """Return the form in which ids are compared. YAML reads +1555… as a number, without its +."""
+    """Return the form in which ids are compared. Platforms differ on the + of a phone number."""
     return sender.strip().removeprefix("+").lower()
-
-
-def _listed(given: object) -> object:
-    return [] if given is None else [given] if isinstance(given, str | int) else given
 
 
 def _web_address(text: str) -> str:
@@ -35,20 +31,16 @@ def _web_address(text: str) -> str:
     return text.rstrip("/")
 
 
-def _trimmed(given: object) -> object:
-    return str(given).strip() if isinstance(given, str | int) else given
-
-
-Secret = Annotated[SecretStr, BeforeValidator(_trimmed), Field(min_length=1)]
+Secret = Annotated[
+    SecretStr, BeforeValidator(lambda given: str(given).strip()), Field(min_length=1)
+]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
 
 
 class Section(BaseModel):
     """Settings. `environment` names the variable that stands in for each one that is left out."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
     environment: ClassVar[Mapping[str, str]] = {}
 
     def secrets(self) -> list[str]:
@@ -69,29 +61,31 @@ class Limits(Section):
 class ChannelOptions(Section):
     """Who is served on a platform."""
 
-    allow: Annotated[
-        frozenset[Annotated[str, AfterValidator(plain_id)]], BeforeValidator(_listed)
-    ] = frozenset()
+    allow: frozenset[Annotated[str, AfterValidator(plain_id)]] = frozenset()
     pairing: bool = True
 
 
-def read_section(kind: type[SectionT], given: Any, where: str) -> SectionT:
-    """Validate the settings found at `where`. The error never repeats a value."""
-    if not isinstance(given, Mapping | None):
-        raise UsageError(f"`{where}` in config.yaml must hold settings, each as `name: value`.")
+def read_section(kind: type[SectionT], entry: Entry, others: Collection[str] = ()) -> SectionT:
+    """Validate an entry, which may also hold the keys `others`. No error repeats a value."""
     found = {key: os.environ[name] for key, name in kind.environment.items() if os.getenv(name)}
+    given = {
+        key: each.names() if key == "allow" else _texts(each)
+        for key, each in entry.mapping([*kind.model_fields, *others]).items()
+        if each and key not in others
+    }
     try:
-        return kind.model_validate({**found, **(given or {})})
+        return kind.model_validate({**found, **given})
     except ValidationError as error:
-        problems = []
-        for each in error.errors():
-            key = str(each["loc"][0])
-            if each["type"] == "extra_forbidden":
-                problem = f"is not a setting.{did_you_mean(key, kind.model_fields)}"
-            elif each["type"] == "missing":
-                variable = kind.environment.get(key)
-                problem = f"is missing. Add it{f', or set {variable}' if variable else ''}."
-            else:
-                problem = f"cannot be used: {each['msg'].removeprefix('Value error, ')}."
-            problems.append(f"`{where}.{key}` in config.yaml {problem}")
-        raise UsageError("\n".join(problems)) from None
+        first = error.errors()[0]
+        key = str(first["loc"][0])
+        problem = f"This cannot be used: {first['msg'].removeprefix('Value error, ')}."
+        if first["type"] == "missing":
+            variable = kind.environment.get(key)
+            problem = f"This is missing. Add it{f', or set {variable}' if variable else ''}."
+        raise entry[key].error(problem) from None
+
+
+def _texts(entry: Entry) -> str | dict[str, str]:
+    if isinstance(entry.value, dict):
+        return {key: each.text() for key, each in entry.value.items()}
+    return entry.text()

@@ -47,7 +47,7 @@ def _cut(
     start = 0
     while start < len(text):
         window = text[start : start + room]
-        fits = bisect_right(range(1, len(window) + 1), room, key=lambda n: size(window[:n]))  # noqa: B023
+        fits = bisect_right(range(1, len(window) + 1), room, key=lambda n: size(window[:n]))
         end = start + max(fits, 1)
         if end < len(text):
             end = _last_break(text, start, end, breaks)

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from pantheon.config.entries import Entry
 from pantheon.core.extras import require_extra
 from pantheon.serve.gateway.channel import Channel
 from pantheon.serve.gateway.options import read_section
@@ -18,14 +19,12 @@ _CLASSES = {
 }
 _SDKS = {"telegram": "telegram", "discord": "discord", "slack": "slack_bolt"}
 
-PLATFORMS = tuple(_CLASSES)
 
-
-def make_channel(platform: str, settings: object) -> Channel[Any]:
+def make_channel(platform: str, settings: Entry) -> Channel[Any]:
     """Return a channel, not yet connected, for a platform's part of config.yaml."""
     if platform in _SDKS:
         require_extra(platform, _SDKS[platform])
     module = import_module(f"{__name__}.{platform}")
-    options = read_section(module.Options, settings, f"gateway.{platform}")
+    options = read_section(module.Options, settings)
     channel: Channel[Any] = getattr(module, _CLASSES[platform])(options)
     return channel

@@ -115,7 +115,8 @@ class _Client(discord.Client):
 
     async def on_message(self, message: discord.Message) -> None:
         async with self._in_order:
-            await self._take(message, group=message.guild is not None)
+            # `message.guild` is None until the server has been announced.
+            await self._take(message, group=not isinstance(message.channel, discord.DMChannel))
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
         route = {"last": interaction.id}

@@ -1,6 +1,7 @@
 """Telegram, by long polling. An update is acknowledged by asking for the ones after it."""
 
 import contextlib
+import functools
 import re
 import warnings
 from collections.abc import Iterator
@@ -44,9 +45,12 @@ class Telegram(Channel[Options]):
     limit = question_limit = int(MessageLimit.MAX_TEXT_LENGTH)
     file_limit = int(FileSizeLimit.FILESIZE_UPLOAD)
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self._bot = tg.Bot(
+    @functools.cached_property
+    def _bot(self) -> tg.Bot:
+        """Made once logs are redacted, since making it logs the token."""
+        options = self.options
+        warnings.filterwarnings("ignore", ".*`retry_after` will be of type")  # Both types are read.
+        return tg.Bot(
             options.token.get_secret_value(),
             base_url=f"{options.api_url}/bot",
             base_file_url=f"{options.api_url}/file/bot",
@@ -170,8 +174,7 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except errors.RetryAfter as error:
-        with warnings.catch_warnings(action="ignore"):  # That it will become a timedelta.
-            wait = error.retry_after
+        wait = error.retry_after
         seconds = wait.total_seconds() if isinstance(wait, timedelta) else wait
         raise ChannelError("Telegram asked for a pause.", wait=seconds) from None
     except errors.Conflict:

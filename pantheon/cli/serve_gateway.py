@@ -1,0 +1,124 @@
+"""`pantheon serve gateway`: answer on messaging platforms, and say who is served."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import signal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pantheon.cli.flags import add_agent_flags, choices_from
+from pantheon.cli.plain_text import printable
+from pantheon.cli.reporting import DONE, say
+
+if TYPE_CHECKING:
+    from pantheon.registry.platforms import Choices
+
+log = logging.getLogger("pantheon.gateway")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_agent_flags(parser, without=["yes"])
+    actions = parser.add_subparsers(dest="action", metavar="[ACTION]", title="instead of serving")
+    actions.add_parser("pair", help="serve the person who was given CODE").add_argument("code")
+    unpair = actions.add_parser("unpair", help="stop serving a paired person")
+    unpair.add_argument("who", metavar="PLATFORM:ID")
+    actions.add_parser("people", help="list who is paired, and who has asked to be")
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.action:
+        asyncio.run(_manage_people(args))
+    else:
+        with _timed_log(), contextlib.suppress(asyncio.CancelledError):
+            asyncio.run(_serve(choices_from(args)))
+    return DONE
+
+
+async def _serve(choices: Choices) -> None:
+    from pantheon.config.settings import MESSAGING, load_settings
+    from pantheon.registry.platforms import platform_agent
+    from pantheon.serve.gateway.channels import make_channel
+    from pantheon.serve.gateway.files import workspace_of
+    from pantheon.serve.gateway.gateway import gateway_folder, serving
+    from pantheon.serve.gateway.options import Limits, read_section
+
+    settings, folder = load_settings(), gateway_folder()
+    section = settings.gateway
+    limits = read_section(Limits, section, others=MESSAGING)
+    channels = [
+        make_channel(name, section[name]) for name in section.mapping() if name in MESSAGING
+    ]
+    if not channels:
+        raise section.error(
+            f"No channel is set up. Add one under `gateway:`, of these: {', '.join(MESSAGING)}."
+        )
+    async with contextlib.AsyncExitStack() as stack:
+        agents = {}
+        for channel in channels:
+            agent = platform_agent(
+                channel.platform,
+                choices,
+                workspace=lambda ctx: workspace_of(folder, ctx.user or ""),
+                settings=settings,
+            )
+            agents[channel] = await stack.enter_async_context(agent)
+        stop = _stop_signal()
+        async with serving(agents, limits, folder):
+            log.info("Serving %s.", ", ".join(channel.platform for channel in channels))
+            await stop.wait()
+            log.info("Stopping. Runs get %g s to end; signal again to skip.", limits.drain_seconds)
+
+
+def _stop_signal() -> asyncio.Event:
+    """Return an event that SIGTERM or Ctrl-C sets. A second signal cuts the draining short."""
+    loop, task, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
+
+    def on_signal() -> None:
+        if stop.is_set() and task is not None:
+            task.cancel()
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
+    return stop
+
+
+async def _manage_people(args: argparse.Namespace) -> None:
+    from pantheon.serve.gateway.database import Database
+    from pantheon.serve.gateway.gateway import gateway_folder
+    from pantheon.serve.gateway.ledger import Ledger, Outgoing
+    from pantheon.serve.gateway.people import People
+
+    async with contextlib.aclosing(Database(gateway_folder())) as database:
+        people = People(database)
+        if args.action == "pair":
+            person = await people.confirm(args.code)
+            welcome = Outgoing("You are in. Send your message again.")
+            await Ledger(database).post(person.address, [welcome])
+            print(printable(f"{person} is served from now on."))
+        elif args.action == "unpair":
+            print(printable(f"{await people.remove(args.who)} is no longer paired."))
+        elif everyone := await people.everyone():
+            for person in everyone:
+                print(printable(f"{'waiting' if person.waiting else 'paired':<8}{person}"))
+        else:
+            say("Nobody is paired or waiting.")
+
+
+@contextlib.contextmanager
+def _timed_log() -> Iterator[None]:
+    """A server's log needs times, repeats and good news, which other commands leave out."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True

@@ -1,0 +1,144 @@
+"""`pantheon serve gateway` as a process: the real Telegram SDK, a model server and real tools."""
+
+import asyncio
+import json
+import re
+import signal
+import sys
+
+import pytest
+
+from pantheon.cli import main
+from pantheon.serve.gateway.files import workspace_of
+from tests.models.server import ModelServer, say
+from tests.serve.gateway.platforms.base import TOKEN, until
+from tests.serve.gateway.platforms.telegram import Telegram
+from tests.support import need_module
+
+need_module("telegram", "telegram")
+
+CONFIG = """
+model: {{name: openai/test, base_url: "{model}"}}
+platform_toolsets:
+  telegram: [shell]
+gateway:
+  telegram:
+    api_url: {telegram}
+    allow: [1001, 1002]
+"""
+
+
+def obey(body):
+    """Make the call that a message spells out, and otherwise repeat the last thing heard."""
+    heard = [each for each in body["messages"] if not str(each.get("content")).startswith("[These")]
+    last = heard[-1]
+    if last["role"] == "user" and (found := re.fullmatch(r"(\w+) (\{.*\})", last["content"])):
+        return say(calls=[(found[1], json.loads(found[2]))])
+    return f"{last['role']}: {last['content']}"
+
+
+@pytest.fixture
+async def telegram():
+    await (platform := Telegram()).start()
+    yield platform
+    await platform.stop()
+
+
+@pytest.fixture
+async def start(telegram, own_home, monkeypatch):
+    """Start a gateway. Its log is `gateway.log` in the home folder."""
+    monkeypatch.setenv("TELEGRAM_BOT_TOKEN", TOKEN)
+    processes = []
+
+    async def start(*flags):
+        command = [sys.executable, "-m", "pantheon", "serve", "gateway", *flags]
+        with (own_home / "gateway.log").open("ab") as log:
+            processes.append(await asyncio.create_subprocess_exec(*command, stderr=log))
+        return processes[-1]
+
+    with ModelServer(obey) as start.server:
+        config = CONFIG.format(model=start.server.url, telegram=telegram.url)
+        (own_home / "config.yaml").write_text(config)
+        yield start
+        for process in processes:
+            if process.returncode is None:
+                process.kill()
+            await process.wait()
+    print((own_home / "gateway.log").read_text())
+
+
+async def command(*words):
+    return await asyncio.to_thread(main, ["serve", "gateway", *words])
+
+
+async def test_a_kill_during_a_run_loses_no_message_and_repeats_no_call(start, telegram, own_home):
+    count = workspace_of(own_home / "gateway", "telegram:1001") / "count"
+    gateway = await start()
+    await telegram.write(telegram.ann, 'run_command {"command": "echo ran >> count; sleep 60"}')
+    await telegram.decide(await telegram.next(), telegram.ann, True)
+    await until(lambda: count.exists() and count.read_text())
+    await telegram.write(telegram.ann, "behind it")
+    await until(lambda: not telegram.updates)  # Acknowledged: Telegram will not send it again.
+    gateway.kill()
+    await gateway.wait()
+    await telegram.write(telegram.ann, "while it was down")
+
+    await start()
+
+    assert "interrupted when the program stopped" in (await telegram.next()).text
+    assert (await telegram.next()).text == "user: behind it"
+    assert (await telegram.next()).text == "user: while it was down"
+    assert count.read_text() == "ran\n"
+
+
+async def test_pairing_lets_a_stranger_in_and_sigterm_drains(start, telegram, own_home, capsys):
+    started = workspace_of(own_home / "gateway", "telegram:1666") / "started"
+    gateway = await start()
+    await telegram.write(telegram.stranger, "hello")
+    code = re.search(r"pair (\w+)", (await telegram.next()).text)[1]
+    assert await command("people") == 0
+    assert await command("pair", "WRONG") == 2
+    assert await command("pair", code.lower()) == 0
+    assert await command("pair", code) == 2
+    assert "waiting telegram:1666 (User 1666)" in capsys.readouterr().out
+    assert "You are in" in (await telegram.next()).text
+
+    script = "touch started; until [ -e go ]; do sleep 0.05; done; echo [$TELEGRAM_BOT_TOKEN]"
+    await telegram.write(telegram.stranger, f"run_command {json.dumps({'command': script})}")
+    await telegram.decide(await telegram.next(), telegram.stranger, True)
+    await until(started.exists)
+    gateway.send_signal(signal.SIGTERM)
+    await until(lambda: "Stopping" in (own_home / "gateway.log").read_text())
+    started.with_name("go").touch()
+
+    assert await gateway.wait() == 0
+    assert "[]" in telegram.sent[-1].text
+    offered = {each["function"]["name"] for each in start.server.requests[0]["tools"]}
+    assert offered == {"run_command", "process", "send_file"}
+    assert "Traceback" not in (own_home / "gateway.log").read_text()
+    assert await command("unpair", "telegram:1666") == 0
+    assert await command("unpair", "telegram:1666") == 2
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ("", "No channel is set up"),
+        (
+            "  telegarm:",
+            "line 2, `gateway.telegarm`: There is no such key. Did you mean 'telegram'",
+        ),
+        ("  telegram:", "`gateway.telegram.token`: This is missing. Add it, or set TELEGRAM_BOT"),
+        ("  signal: {account: +1555, url: s3cret}", "it must begin with http"),
+        ("  max_runs: 0", "`gateway.max_runs`: This cannot be used"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(own_home, capsys, monkeypatch, section, message):
+    monkeypatch.delenv("TELEGRAM_BOT_TOKEN", raising=False)
+    (own_home / "config.yaml").write_text(f"gateway:\n{section}\n")
+
+    assert main(["serve", "gateway"]) == 2
+
+    error = capsys.readouterr().err
+    assert message in error
+    assert "s3cret" not in error
