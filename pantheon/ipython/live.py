@@ -57,7 +57,7 @@ class _Stream(io.TextIOBase):
 
 class _Publisher(DisplayPublisher):
     def __init__(self, outputs: Outputs) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._outputs = outputs
 
     def publish(self, data: Json, metadata: Any = None, *_: Any, **more: Any) -> None:

@@ -8,6 +8,7 @@ import secrets
 import shutil
 from collections.abc import Callable
 from importlib import import_module, resources
+from queue import Empty
 from typing import Any
 
 from pantheon.core.display import plain_text
@@ -25,6 +26,7 @@ NO_KERNELS = (
 
 _START_SECONDS = 120
 _REPLY_SECONDS = 5
+_RECHECK_SECONDS = 2  # ZeroMQ signals only once that there is something to read.
 _SHUTDOWN_SECONDS = 2
 _DROP_VARIABLES = "get_ipython().reset(new_session=False)"
 _QUEUED_MESSAGES = 16
@@ -214,8 +216,8 @@ class Connection:
         """Read always, since a thread that prints between cells would otherwise be held up."""
         while True:
             # Code can send anything on the kernel's sockets. A malformed message is skipped.
-            with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
-                self._deliver(await channel.get_msg())
+            with contextlib.suppress(Empty, ValueError, TypeError, LookupError, AttributeError):
+                self._deliver(await channel.get_msg(timeout=_RECHECK_SECONDS))
             await asyncio.sleep(0)  # In a flood `get_msg` never waits, and would starve the loop.
 
     def _deliver(self, message: Json) -> None:

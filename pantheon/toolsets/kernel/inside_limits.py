@@ -9,7 +9,7 @@ from typing import Any
 
 CHUNK = 250_000
 MESSAGE = 16_000_000
-QUEUED = 16
+QUEUED = 128  # It must exceed what was sent before it is set, or ZeroMQ waits for ever.
 
 
 def install(shell: Any) -> None:
