@@ -44,9 +44,11 @@ class LocalHost:
         return f"LocalHost({self.root!r})"
 
     async def __aenter__(self) -> Self:
+        lifetime.use(self, self)
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        lifetime.leave(self, self)
         await self.close()
 
     async def resolve(self, path: str) -> str:

@@ -3,10 +3,10 @@
 import os
 import posixpath
 from contextvars import ContextVar
-from dataclasses import dataclass
 from pathlib import Path
 
 from pantheon.core.errors import UsageError
+from pantheon.hosts import lifetime
 from pantheon.hosts.local import LocalHost
 from pantheon.hosts.protocol import Host, cannot
 
@@ -14,19 +14,20 @@ current_workspace: ContextVar[Path | None] = ContextVar("current_workspace", def
 """Where a toolset made with no host looks for a relative `workdir`, if not the working folder."""
 
 
-@dataclass(frozen=True, slots=True)
 class Workplace:
-    """A folder on a host.
+    """A folder on a host. The host closes with the last workplace that has used it.
 
     Attributes:
-        host: Where the folder is.
         folder: Its path as the host takes it: absolute, or relative to the host's root.
-        owned: Whether the host was made for this toolset, and not given to it.
     """
 
-    host: Host
-    folder: str
-    owned: bool
+    def __init__(self, host: Host, folder: str) -> None:
+        self._host, self.folder = host, folder
+
+    @property
+    def host(self) -> Host:
+        lifetime.use(self._host, self)
+        return self._host
 
     def path(self, path: str) -> str:
         """Return the host's name for a path that is relative to the folder."""
@@ -42,9 +43,8 @@ class Workplace:
                 raise cannot("make the folder", os.path.normpath(folder), error.errno) from error
 
     async def close(self) -> None:
-        """Close the host, unless it was given and so may serve others."""
-        if self.owned:
-            await self.host.close()
+        if lifetime.leave(self._host, self):
+            await self._host.close()
 
 
 def workplace(workdir: str | os.PathLike[str], host: Host | None) -> Workplace:
@@ -53,7 +53,7 @@ def workplace(workdir: str | os.PathLike[str], host: Host | None) -> Workplace:
         raise UsageError(f"A folder's path was expected, not {workdir!r}. Pass a host as `host=`.")
     if host is None:
         folder = os.path.join(current_workspace.get() or "", os.path.expanduser(workdir))
-        return Workplace(LocalHost(folder), ".", owned=True)
+        return Workplace(LocalHost(folder), ".")
     if isinstance(host, type) or not hasattr(host, "spawn"):
         raise UsageError(f"`host` must be a Host, such as SandboxHost(path), not {host!r}.")
-    return Workplace(host, os.fspath(workdir) or ".", owned=False)
+    return Workplace(host, os.fspath(workdir) or ".")

@@ -99,12 +99,26 @@ async def test_a_relative_workdir_is_fixed_against_the_current_workspace(tmp_pat
     assert await in_task.host.resolve(in_task.folder) == f"{tmp_path}/task/out"
 
 
-async def test_a_given_host_outlives_the_toolset(tmp_path):
+async def test_a_host_in_async_with_outlives_its_toolsets(tmp_path):
     async with LocalHost(tmp_path) as host:
         process = await host.spawn(["cat"])
         await workplace(".", host).close()
         await process.write(b"alive")
         assert await process.read() == b"alive"
+    with pytest.raises(HostError, match="has ended"):
+        await process.write(b"more")
+
+
+async def test_a_shared_host_closes_with_the_last_toolset_that_used_it(tmp_path):
+    host = LocalHost(tmp_path)
+    first, second = workplace(".", host), workplace(".", host)
+    await first.host.stat(".")
+    process = await second.host.spawn(["cat"])
+
+    await first.close()
+    await process.write(b"alive")
+    await second.close()
+
     with pytest.raises(HostError, match="has ended"):
         await process.write(b"more")
 

@@ -12,7 +12,7 @@ from difflib import get_close_matches
 
 from pantheon.core.errors import ToolError
 from pantheon.core.text import shorten
-from pantheon.hosts.protocol import FileInfo, HostError
+from pantheon.hosts.protocol import FileInfo, Host, HostError
 from pantheon.hosts.workplace import Workplace
 from pantheon.toolsets.files.walking import Tree, is_within
 
@@ -44,10 +44,14 @@ class Workspace:
     def __init__(
         self, place: Workplace, allow_paths: Iterable[str | os.PathLike[str]] | str = ()
     ) -> None:
-        self.place, self.host = place, place.host
+        self.place = place
         paths = [allow_paths] if isinstance(allow_paths, str | os.PathLike) else allow_paths
         self._allowed = [os.path.expanduser(p) if self.host.local else os.fspath(p) for p in paths]
         self._roots: list[str] = []
+
+    @property
+    def host(self) -> Host:
+        return self.place.host
 
     async def root(self) -> str:
         if not self._roots:
