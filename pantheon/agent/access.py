@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pantheon.agent.settings import Settings
 from pantheon.core.errors import ModelError, ToolError
-from pantheon.core.events import Run, StateSaved
+from pantheon.core.events import StateSaved
 from pantheon.core.loops import on_loop
 from pantheon.core.messages import Image, Json, Prompt, Reply, ToolResult
 from pantheon.models.protocol import Model, Request
 from pantheon.pipeline.rendering import as_json
-from pantheon.toolset.spec import ToolFilter, ToolSpec
+from pantheon.toolset.spec import ToolSpec
 
 if TYPE_CHECKING:
     from pantheon.agent.state import RunState
@@ -26,34 +25,13 @@ class Unattended:
     """What a shared toolset gets in `setup`: the agent, but no conversation."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
 
     async def ask(self, prompt: Sequence[str | Image], model: Any = None) -> str:
         return (await self._respond(prompt, model)).text
 
-    async def run(
-        self,
-        prompt: str,
-        *,
-        user: str | None = None,
-        tools: Collection[str] | None = None,
-        trace: Any = None,
-    ) -> Run:
-        from pantheon.agent.runs import Order, execute, traces_for
-
-        settings = replace(self._settings, approve=None, may_pause=False)
-        if tools is not None:
-            settings = replace(settings, tool_filter=_narrowed(settings.tool_filter, set(tools)))
-        if trace is not None:
-            settings = replace(settings, traces=traces_for(trace))
-        try:
-            return await execute(settings, Order(prompt=prompt, user=user))
-        finally:
-            for each in settings.traces if trace is not None else ():
-                each.close()
-
     async def tools(self) -> Sequence[ToolSpec]:
-        return list(self._settings.toolbox.known_specs().values())
+        return list(self.settings.toolbox.known_specs().values())
 
     async def call_tool(
         self,
@@ -71,7 +49,7 @@ class Unattended:
         raise ToolError(_NO_CONVERSATION)
 
     async def _respond(self, prompt: Sequence[str | Image], choice: Any) -> Reply:
-        model = self._settings.resources.model(self._settings.model if choice is None else choice)
+        model = self.settings.resources.model(self.settings.model if choice is None else choice)
         if any(isinstance(part, Image) for part in prompt):
             _require_sight(model)
         reply = await model.respond(Request("", [Prompt(tuple(prompt))]))
@@ -118,7 +96,3 @@ class Access(Unattended):
 def _require_sight(model: Model) -> None:
     if not getattr(model, "takes_images", True):
         raise ModelError(f"The model {model.name} takes no images. Name one that does.")
-
-
-def _narrowed(only: ToolFilter | None, names: set[str]) -> ToolFilter:
-    return lambda ctx, spec: spec.name in names and (only is None or only(ctx, spec))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Protocol
@@ -12,7 +12,6 @@ from typing_extensions import TypeVar
 from pantheon.core.errors import ToolError
 
 if TYPE_CHECKING:
-    from pantheon.core.events import Run
     from pantheon.core.messages import Image, Json, ToolResult
     from pantheon.toolset.spec import ToolSpec
 
@@ -42,20 +41,6 @@ class AgentAccess(Protocol):
         """Make a call through the whole pipeline, recorded as part of the current one.
 
         `asking` is entered while a person is being asked to approve it.
-        """
-        ...
-
-    async def run(
-        self,
-        prompt: str,
-        *,
-        user: str | None = None,
-        tools: Collection[str] | None = None,
-        trace: Any = None,
-    ) -> Run:
-        """Run the agent unattended in a new conversation, offering only `tools` if given.
-
-        Calls that would need approval are denied.
         """
         ...
 

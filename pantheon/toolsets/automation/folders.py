@@ -1,0 +1,186 @@
+"""Which files of a watched folder the action has yet to be told of. All calls block.
+
+The folder is compared with a stored listing, so a change is found even if it was made while no
+process was up.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+from pantheon.core.errors import ToolError
+from pantheon.core.home import home
+from pantheon.toolsets.automation.records import Task
+from pantheon.toolsets.automation.writes import Stamp, Writes, stamp_of
+
+MAX_FILES = 100_000
+MAX_FOLLOW_UPS = 3
+_MAX_HASHED_BYTES = 32 << 20
+_NOISE = (".git", ".hg", ".svn", "__pycache__", "node_modules", ".venv", ".ipynb_checkpoints")
+_NOISE_PATTERNS = (".*.sw?", "*~", ".#*", "~$*", ".DS_Store", "*.crdownload")
+
+
+class Folder:
+    """A watched folder. Names are relative to it.
+
+    A change during a run that the action's calls do not explain is *unclear*. It gets a follow-up
+    run, unless the file is taken for an output: one that changed in two runs in a row, and never
+    between runs.
+    """
+
+    def __init__(self, task: Task, state: str = "{}") -> None:
+        assert task.watched is not None
+        self.root = task.watched
+        self._ignored = [_pattern(each, self.root) for each in (*task.ignore, *_NOISE_PATTERNS)]
+        self._home = os.path.relpath(home().resolve(), self.root)
+        saved = json.loads(state)
+        self._files: dict[str, Stamp] = {k: tuple(v) for k, v in saved.get("files", {}).items()}
+        self._digests: dict[str, str] = saved.get("digests", {})
+        self._unclear: dict[str, Stamp | None] = {
+            name: stamp and tuple(stamp) for name, stamp in saved.get("unclear", {}).items()
+        }
+        self._inputs: set[str] = set(saved.get("inputs", ()))
+        self._outputs: set[str] = set(saved.get("outputs", ()))
+        self._held: set[str] = set(saved.get("held", ()))
+        self._follow_ups: int = saved.get("follow_ups", 0)
+
+    @classmethod
+    def as_it_is(cls, task: Task) -> "Folder":
+        folder = cls(task)
+        folder._files = folder._scan()
+        return folder
+
+    def state(self) -> str:
+        present = self._files.keys() | self._unclear.keys()
+        return json.dumps(
+            {
+                "files": self._files,
+                "digests": self._digests,
+                "unclear": self._unclear,
+                "inputs": sorted(self._inputs & present),
+                "outputs": sorted(self._outputs & present),
+                "held": sorted(self._held),
+                "follow_ups": self._follow_ups,
+            }
+        )
+
+    def ignores(self, name: str) -> bool:
+        """Say whether a file, or a folder above it, is left out."""
+        parts = name.split(os.sep)
+        return any(self._skips("/".join(parts[: n + 1]), part) for n, part in enumerate(parts))
+
+    def has_changes(self) -> bool:
+        return self._scan() != self._files
+
+    def take_changes(self) -> list[str]:
+        """Return the full paths to act on, and count them as told."""
+        now = self._scan()
+        if not (changed := self._changed(now)):
+            return []
+        unclear = self._unclear
+        between_runs = {n for n in changed if n not in unclear or unclear[n] != now.get(n)}
+        self._follow_ups = 0 if between_runs else self._follow_ups + 1
+        self._inputs |= between_runs
+        self._outputs -= between_runs
+        self._accept(changed, now)
+        names, self._held = changed | self._held, set()
+        return [os.path.join(self.root, name) for name in sorted(names)]
+
+    def after_run(self, writes: Writes) -> str:
+        """Sort out what changed during a run. Return a note for its result, or ""."""
+        now = self._scan()
+        changed = self._changed(now)
+        unclear = {
+            name
+            for name in changed
+            if not writes.explains(os.path.join(self.root, name), now.get(name))
+            and not (name in self._digests and self._digests[name] == self._digest(name))
+        }
+        note = ""
+        if writes.complete:
+            self._unclear = {}
+        else:
+            if learned := (unclear & self._unclear.keys()) - self._inputs - self._outputs:
+                note = f"\n[Taken for this job's own output from now on: {_some(learned)}]"
+            self._outputs |= learned
+            unclear -= self._outputs
+            if unclear and self._follow_ups >= MAX_FOLLOW_UPS:
+                note += (
+                    f"\n[Files changed during {MAX_FOLLOW_UPS + 1} runs in a row, so these wait "
+                    f"for the next change: {_some(unclear)}. If they are output, `ignore` them.]"
+                )
+                self._held, unclear = unclear, set()
+            self._unclear = {name: now.get(name) for name in unclear}
+        self._accept(changed - unclear, now)
+        return note
+
+    def _changed(self, now: dict[str, Stamp]) -> set[str]:
+        return {name for name, _ in now.items() ^ self._files.items()}
+
+    def _accept(self, names: Iterable[str], now: dict[str, Stamp]) -> None:
+        for name in names:
+            self._files.pop(name, None)
+            self._digests.pop(name, None)
+            if name in now:
+                self._files[name] = now[name]
+                digest = self._digest(name)
+                if digest and stamp_of(os.path.join(self.root, name)) == now[name]:
+                    self._digests[name] = digest
+
+    def _digest(self, name: str) -> str | None:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        path = os.path.join(self.root, name)
+        with (
+            contextlib.suppress(OSError),
+            open(path, "rb", opener=lambda p, _: os.open(p, flags)) as file,
+        ):
+            status = os.fstat(file.fileno())
+            if stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_HASHED_BYTES:
+                return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return None
+
+    def _scan(self) -> dict[str, Stamp]:
+        # A drive that is unplugged has not lost its files, and a link could lead anywhere.
+        if not os.path.isdir(self.root) or os.path.realpath(self.root) != self.root:
+            return dict(self._files)
+        found: dict[str, Stamp] = {}
+        folders = [""]
+        while folders:
+            above = folders.pop()
+            with (
+                contextlib.suppress(OSError),
+                os.scandir(os.path.join(self.root, above)) as listing,
+            ):
+                for entry in listing:
+                    if self._skips(name := above + entry.name, entry.name):
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(name + "/")
+                    elif stamp := stamp_of(entry.path):
+                        found[name] = stamp
+                    if len(found) > MAX_FILES:
+                        raise ToolError(
+                            f"{self.root} holds over {MAX_FILES:,} files. Watch a folder inside "
+                            "it, or leave some out with `ignore`."
+                        )
+        return found
+
+    def _skips(self, name: str, last_part: str) -> bool:
+        if last_part in _NOISE or name == self._home:
+            return True
+        return any(fnmatchcase(name if "/" in p else last_part, p) for p in self._ignored)
+
+
+def _pattern(given: str, root: str) -> str:
+    """Accept the usual spellings of one thing: `out`, `out/`, `./out/**` and `**/out`."""
+    pattern = given.removeprefix(root + "/").removeprefix("./").removeprefix("**/")
+    return pattern.removesuffix("/**").strip("/")
+
+
+def _some(names: Collection[str]) -> str:
+    listed = ", ".join(map(repr, sorted(names)[:10]))
+    return listed + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")

@@ -1,0 +1,120 @@
+"""Keeping jobs running for as long as a chat, web app or gateway is up."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any
+
+from pantheon.agent.agent import Agent
+from pantheon.core.errors import PantheonError
+from pantheon.core.threads import in_thread
+from pantheon.toolsets.automation.keeper import Deliver, Keeper
+from pantheon.toolsets.automation.records import Job, Origin
+from pantheon.toolsets.automation.rights import UnfitError
+from pantheon.toolsets.automation.stages import Stage, origins, stage
+from pantheon.toolsets.automation.store import JobStore
+
+_HEAD_START_SECONDS = 2
+
+
+@contextlib.asynccontextmanager
+async def keep_jobs(
+    agent: Agent | None,
+    platform: str,
+    deliver: Deliver | None,
+    *,
+    choices: Any = None,
+    build: Callable[..., Agent] | None = None,
+    run: bool = True,
+) -> AsyncIterator[None]:
+    """Run jobs on this event loop, and hand over their results, until the block ends.
+
+    Args:
+        agent: The very agent that serves the conversations. Its jobs belong to `platform`.
+        platform: As given to `build`.
+        deliver: Gets each result of this platform's jobs, whichever process ran them. If it
+            returns False or raises, it is offered that result again later.
+        choices: What `build` made the agent from. Without them, only this agent runs its jobs.
+        build: `platform_agent`, with which this process runs other front ends' jobs too.
+        run: False only marks new jobs as this platform's, for a command that soon exits.
+    """
+    origin = _origin(agent.name if agent else "", platform, choices)
+    front_end = _FrontEnd(agent, origin, choices, build)
+    async with contextlib.AsyncExitStack() as stack:
+        if agent is not None:
+            resources = agent._settings().resources
+            origins[resources] = origin
+            stack.callback(origins.pop, resources, None)
+        if run:
+            keeper = Keeper(JobStore(), front_end, deliver)
+            keeper.start()
+            stack.push_async_callback(keeper.stop)
+        yield
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _FrontEnd:
+    agent: Agent | None
+    origin: Origin
+    choices: Any
+    build: Callable[..., Agent] | None
+
+    def hears(self, job: Job) -> bool:
+        return job.origin.platform == self.origin.platform
+
+    def delay_for(self, job: Job) -> float | None:
+        if self._made(job):
+            return 0
+        return _HEAD_START_SECONDS if self._can_rebuild(job) else None
+
+    @contextlib.asynccontextmanager
+    async def stage(self, job: Job) -> AsyncIterator[Stage]:
+        async with contextlib.AsyncExitStack() as stack:
+            ready = None
+            if self.agent is not None and self._made(job):
+                try:
+                    ready = await stack.enter_async_context(stage(self.agent._settings(), job))
+                except UnfitError:  # The same flags, but perhaps in another folder.
+                    if not self._can_rebuild(job):
+                        raise
+            if ready is None:
+                rebuilt = await stack.enter_async_context(await in_thread(self._rebuild, job))
+                ready = await stack.enter_async_context(stage(rebuilt._settings(), job))
+            yield ready
+
+    def _made(self, job: Job) -> bool:
+        return self.agent is not None and job.origin == self.origin
+
+    def _can_rebuild(self, job: Job) -> bool:
+        known = self.build and self.choices and job.origin.choices is not None
+        return bool(known) and job.origin.folder in (None, os.getcwd())
+
+    def _rebuild(self, job: Job) -> Agent:
+        assert self.build is not None
+        flags = {"trace": None, "yes": False} | {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in (job.origin.choices or {}).items()
+        }
+        try:
+            return self.build(
+                job.origin.platform,
+                dataclasses.replace(self.choices, **flags),
+                workspace=Path(job.rights.workspace) if job.rights.workspace else None,
+                without_model="defer" if job.task.command else "refuse",
+                store=False,
+            )
+        except PantheonError as error:
+            raise UnfitError(str(error)) from error
+
+
+def _origin(agent: str, platform: str, choices: Any) -> Origin:
+    if choices is None:
+        return Origin(agent, platform)
+    flags = json.loads(json.dumps(dataclasses.asdict(choices)))
+    del flags["trace"], flags["yes"]
+    # From another folder, the same words could load other code.
+    names_code = choices.agent or any(":" in t or ".py" in t for t in choices.toolsets or ())
+    return Origin(agent, platform, flags, os.getcwd() if names_code else None)

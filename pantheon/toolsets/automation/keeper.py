@@ -1,0 +1,201 @@
+"""Finding the jobs that nobody is running, running them, and handing over results."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from pantheon.core.errors import PantheonError
+from pantheon.core.loops import settled, uninterrupted
+from pantheon.core.threads import in_thread
+from pantheon.toolsets.automation.folders import Folder
+from pantheon.toolsets.automation.records import Job, JobResult
+from pantheon.toolsets.automation.rights import UnfitError
+from pantheon.toolsets.automation.schedules import next_due
+from pantheon.toolsets.automation.stages import Stage
+from pantheon.toolsets.automation.store import JobStore
+from pantheon.toolsets.automation.watching import Stirrings
+
+log = logging.getLogger("pantheon")
+
+T = TypeVar("T")
+Deliver: TypeAlias = Callable[[JobResult], Awaitable[bool | None] | bool | None]
+
+MAX_AT_ONCE = 8
+_LOOK_SECONDS = 0.5
+_RETRY_SECONDS = 30
+
+
+class Employer(Protocol):
+    """The program or front end that a keeper works for."""
+
+    def hears(self, job: Job) -> bool:
+        """Say whether the job's results belong here."""
+        ...
+
+    def delay_for(self, job: Job) -> float | None:
+        """Return how long to leave a new job to others, or None if it never runs here."""
+        ...
+
+    def stage(self, job: Job) -> AbstractAsyncContextManager[Stage]:
+        """Ready one run with the creator's rights, or raise UnfitError."""
+        ...
+
+
+class Keeper:
+    """Every process has a task for each job. The one that holds the job's claim runs it."""
+
+    def __init__(self, store: JobStore, employer: Employer, deliver: Deliver | None) -> None:
+        self._store, self._employer, self._deliver = store, employer, deliver
+        self._slots = asyncio.Semaphore(MAX_AT_ONCE)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._by_job: dict[str, asyncio.Task[None]] = {}
+        self._complaints: deque[str] = deque(maxlen=200)
+
+    def start(self) -> None:
+        self._spawn(self._repeat, self._follow_store)
+        if self._deliver is not None:
+            self._spawn(self._repeat, self._hand_over)
+
+    async def stop(self) -> None:
+        """End every run. Each counts as missed, so it is made again."""
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
+        if self._tasks:
+            await uninterrupted(asyncio.wait(self._tasks))
+
+    def _spawn(
+        self, work: Callable[[T], Coroutine[Any, Any, None]], given: T
+    ) -> asyncio.Task[None]:
+        # With the starter's context, a job would inherit one conversation's overrides.
+        task = asyncio.create_task(work(given), context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _repeat(self, step: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                await step()
+            except Exception as error:
+                self._complain("Background jobs are held up", error)
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _follow_store(self) -> None:
+        active = await in_thread(self._store.active_ids)
+        for job_id in self._by_job.keys() - active:
+            self._by_job.pop(job_id).cancel()
+        for job_id in active - self._by_job.keys():
+            self._by_job[job_id] = self._spawn(self._tend, job_id)
+
+    async def _tend(self, job_id: str) -> None:
+        while True:
+            try:
+                job = await in_thread(self._store.job, job_id)
+                if job is None or (delay := self._employer.delay_for(job)) is None:
+                    return
+                await asyncio.sleep(delay)
+                await self._serve_when_free(job_id)
+            except UnfitError as error:
+                self._complain(f"The job {job_id} cannot run here", error)
+                with contextlib.suppress(PantheonError):
+                    await in_thread(self._store.note_problem, job_id, str(error))
+            except Exception as error:  # One job's trouble must not stop the others.
+                self._complain(f"The job {job_id} is held up", error)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _serve_when_free(self, job_id: str) -> None:
+        while True:
+            with self._store.claim(job_id) as ours:
+                if ours:
+                    return await self._serve(job_id)
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _serve(self, job_id: str) -> None:
+        await in_thread(self._store.mark_interrupted, job_id)
+        job = await in_thread(self._store.job, job_id)
+        if job is not None and job.task.watched:
+            await self._watch(job)
+        while job is not None and job.due is not None:
+            # In short steps, since a sleep does not count the time that the machine is suspended.
+            while (left := job.due - time.time()) > 0:
+                await asyncio.sleep(min(left, 5))
+            await self._run(job)
+            job = await in_thread(self._store.job, job_id)
+
+    async def _watch(self, job: Job) -> None:
+        if (state := await in_thread(self._store.folder_state, job.id)) is None:
+            return
+        folder = Folder(job.task, state)
+        async with Stirrings(folder) as stirrings:
+            while True:
+                await stirrings.settle()
+                if await in_thread(folder.has_changes):
+                    await self._run(job, folder)
+                else:
+                    await stirrings.wait()
+
+    async def _run(self, job: Job, folder: Folder | None = None) -> None:
+        async with self._slots, self._employer.stage(job) as stage:
+            changed: Sequence[str] = await in_thread(folder.take_changes) if folder else ()
+            if folder and not changed:
+                return
+            try:
+                if (number := await in_thread(self._store.begin_run, job.id)) is None:
+                    return
+                status, output = await stage.perform(changed)
+                if folder:
+                    output += await in_thread(folder.after_run, stage.writes)
+            except BaseException:
+                await uninterrupted(self._off_loop(self._store.mark_interrupted, job.id))
+                raise
+
+            def finish() -> None:
+                self._store.finish_run(
+                    job.id,
+                    number,
+                    (status, output, stage.trace),
+                    owed=job.origin.platform is not None or self._deliver is not None,
+                    due=None if folder else next_due(job.task, time.time(), job.due),
+                    folder_state=folder.state() if folder else None,
+                )
+
+            await uninterrupted(self._off_loop(finish))
+
+    async def _hand_over(self) -> None:
+        skipped = set()
+        for number, job_id in await in_thread(self._store.owed):
+            if job_id not in skipped and not await self._offer(number, job_id):
+                skipped.add(job_id)  # Its later results wait, to keep their order.
+
+    async def _offer(self, number: int, job_id: str) -> bool:
+        assert self._deliver is not None
+        job = await in_thread(self._store.job, job_id)
+        if job is None or not self._employer.hears(job):
+            return False
+        with self._store.claim(f"results of {job_id}") as ours:
+            if not ours or not (result := await in_thread(self._store.owed_result, number)):
+                return ours
+            try:
+                if await settled(self._deliver(result)) is False:
+                    return False
+            except Exception as error:
+                self._complain(f"A result of the job {job_id} was not delivered", error)
+                return False
+            await uninterrupted(self._off_loop(self._store.mark_delivered, number))
+            return True
+
+    @staticmethod
+    async def _off_loop(work: Callable[..., None], *args: object) -> None:
+        await in_thread(work, *args)
+
+    def _complain(self, what: str, error: Exception) -> None:
+        if (message := f"{what}: {error}") not in self._complaints:
+            self._complaints.append(message)
+            log.warning("%s", message, exc_info=not isinstance(error, PantheonError))

@@ -1,0 +1,216 @@
+"""The SQLite file that every process keeps its jobs in. All calls block."""
+
+import contextlib
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from pantheon.core.errors import FormatError, ToolError
+from pantheon.core.home import home
+from pantheon.session import file_locks
+from pantheon.toolsets.automation.records import Job, JobResult, Origin, Rights, Status, Task
+
+FORMAT_VERSION = 1
+RUNS_KEPT = 50
+UNDELIVERED_KEPT = 1000
+_CANCELLED_KEPT_SECONDS = 30 * 86400
+_APPLICATION_ID = int.from_bytes(b"PanJ")
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS jobs (
+    id TEXT PRIMARY KEY, user TEXT, session TEXT NOT NULL, task TEXT NOT NULL,
+    origin TEXT NOT NULL, rights TEXT NOT NULL, due REAL, problem TEXT, cancelled REAL);
+CREATE TABLE IF NOT EXISTS folders (
+    job TEXT PRIMARY KEY REFERENCES jobs ON DELETE CASCADE, state TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS runs (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    status TEXT NOT NULL, started REAL NOT NULL, owed INTEGER NOT NULL DEFAULT 0,
+    output TEXT NOT NULL DEFAULT '', trace TEXT NOT NULL DEFAULT '');
+CREATE INDEX IF NOT EXISTS runs_by_job ON runs (job, number);
+CREATE INDEX IF NOT EXISTS runs_owed ON runs (job, number) WHERE owed;
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_JOBS = "SELECT id, user, session, task, origin, rights, due, problem FROM jobs"
+_RUNS = (
+    "SELECT number, job, session, user, task, status, output, started"
+    " FROM runs JOIN jobs ON job = id"
+)
+
+
+class JobStore:
+    """Each call is one transaction on a connection of its own, so there is nothing to close."""
+
+    def __init__(self) -> None:
+        self.path = home().resolve() / "jobs" / "jobs.db"
+        self._locks = str(self.path.with_name("jobs.lock"))
+
+    @contextlib.contextmanager
+    def claim(self, name: str) -> Iterator[bool]:
+        """Say whether this caller is the only one, in any process, to hold `name`."""
+        taken = file_locks.try_lock(self._locks, name)
+        try:
+            yield taken
+        finally:
+            if taken:
+                file_locks.unlock(self._locks, name)
+
+    def add(self, job: Job, folder_state: str | None) -> None:
+        parts = [json.dumps(asdict(part)) for part in (job.task, job.origin, job.rights)]
+        with self._transaction() as db:
+            db.execute(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
+                (job.id, job.user, job.session_id, *parts, job.due),
+            )
+            if folder_state is not None:
+                db.execute("INSERT INTO folders VALUES (?, ?)", (job.id, folder_state))
+            db.execute(
+                "DELETE FROM jobs WHERE cancelled < ?", [time.time() - _CANCELLED_KEPT_SECONDS]
+            )
+
+    def active_ids(self) -> set[str]:
+        return {row[0] for row in self._rows("SELECT id FROM jobs WHERE cancelled IS NULL")}
+
+    def active(self) -> list[Job]:
+        return [_job(*row) for row in self._rows(f"{_JOBS} WHERE cancelled IS NULL ORDER BY rowid")]
+
+    def job(self, job_id: str) -> Job | None:
+        """Return a job, even one that is cancelled."""
+        return next((_job(*row) for row in self._rows(f"{_JOBS} WHERE id = ?", job_id)), None)
+
+    def cancel(self, job_id: str) -> None:
+        with self._transaction() as db:
+            db.execute(
+                "UPDATE jobs SET cancelled = ?, due = NULL, problem = NULL WHERE id = ?",
+                (time.time(), job_id),
+            )
+            db.execute("DELETE FROM folders WHERE job = ?", [job_id])
+
+    def note_problem(self, job_id: str, problem: str) -> None:
+        self._rows("UPDATE jobs SET problem = ? WHERE id = ?", problem, job_id)
+
+    def folder_state(self, job_id: str) -> str | None:
+        rows = self._rows("SELECT state FROM folders WHERE job = ?", job_id)
+        return rows[0][0] if rows else None
+
+    def mark_interrupted(self, job_id: str) -> None:
+        """Close the run that was under way. Only the holder of the job's claim may."""
+        self._rows(
+            "UPDATE runs SET status = 'interrupted' WHERE job = ? AND status = 'running'", job_id
+        )
+
+    def begin_run(self, job_id: str) -> int | None:
+        """Return the new run's number, or None if the job is cancelled."""
+        with self._transaction() as db:
+            update = "UPDATE jobs SET problem = NULL WHERE id = ? AND cancelled IS NULL"
+            if not db.execute(update, [job_id]).rowcount:
+                return None
+            insert = "INSERT INTO runs (job, status, started) VALUES (?, 'running', ?)"
+            number = db.execute(insert, (job_id, time.time())).lastrowid
+            older = "SELECT number FROM runs WHERE job = :job ORDER BY 1 DESC LIMIT -1 OFFSET"
+            db.execute(
+                f"DELETE FROM runs WHERE number IN ({older} {RUNS_KEPT})"
+                f" AND (NOT owed OR number IN ({older} {UNDELIVERED_KEPT}))",
+                {"job": job_id},
+            )
+            return number
+
+    def finish_run(
+        self,
+        job_id: str,
+        number: int,
+        ending: tuple[Status, str, str],
+        *,
+        owed: bool,
+        due: float | None,
+        folder_state: str | None,
+    ) -> None:
+        """Keep a run's status, output and trace, and move the job on, all or nothing."""
+        with self._transaction() as db:
+            db.execute(
+                "UPDATE runs SET status = ?, output = ?, trace = ?, owed = ? WHERE number = ?",
+                (*ending, owed, number),
+            )
+            db.execute("UPDATE jobs SET due = ? WHERE id = ? AND cancelled IS NULL", (due, job_id))
+            if folder_state is not None:
+                db.execute("UPDATE folders SET state = ? WHERE job = ?", (folder_state, job_id))
+
+    def runs(self, job_id: str, limit: int = RUNS_KEPT) -> list[JobResult]:
+        """Return a job's runs, latest first."""
+        rows = self._rows(f"{_RUNS} WHERE job = ? ORDER BY number DESC LIMIT ?", job_id, limit)
+        return [_result(*row) for row in rows]
+
+    def trace(self, run_id: str) -> str | None:
+        query = "SELECT trace FROM runs WHERE job = ? AND job || '-' || number = ?"
+        rows = self._rows(query, run_id.partition("-")[0], run_id)
+        return rows[0][0] if rows else None
+
+    def owed(self) -> list[tuple[int, str]]:
+        """Return the number and job of each run whose result is undelivered, oldest first."""
+        return sorted(self._rows("SELECT number, job FROM runs WHERE owed"))
+
+    def owed_result(self, number: int) -> JobResult | None:
+        rows = self._rows(f"{_RUNS} WHERE number = ? AND owed", number)
+        return _result(*rows[0]) if rows else None
+
+    def mark_delivered(self, number: int) -> None:
+        self._rows("UPDATE runs SET owed = 0 WHERE number = ?", number)
+
+    def _rows(self, sql: str, *values: object) -> list[Any]:
+        if not os.path.exists(self.path):  # Looking for jobs must not leave a file behind.
+            return []
+        with self._transaction() as db:
+            return db.execute(sql, values).fetchall()
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            connection = sqlite3.connect(self.path, 60, isolation_level="IMMEDIATE")
+            with contextlib.closing(connection), connection:
+                self._prepare(connection)
+                yield connection
+        except (sqlite3.OperationalError, OSError) as error:
+            raise ToolError(
+                f"Cannot use {self.path}: {error}. It must be a file that this user can write, "
+                "on a local disk with room."
+            ) from error
+        except sqlite3.DatabaseError as error:
+            raise FormatError(
+                f"{self.path} is damaged ({error}). Restore it from a backup, or move it aside."
+            ) from error
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        application, version, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and application != _APPLICATION_ID:
+            raise FormatError(f"{self.path} is another program's database. Move it aside.")
+        if version > FORMAT_VERSION:
+            raise FormatError(
+                f"{self.path} was written by a newer Pantheon (format {version}; this one reads "
+                f"{FORMAT_VERSION}). Upgrade pantheon-harness to open it."
+            )
+        if not tables:
+            connection.executescript(_SCHEMA)
+        connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _job(
+    job_id: str, user: str | None, session: str, task: str, origin: str, rights: str, *rest: Any
+) -> Job:
+    parts = Task(**json.loads(task)), Origin(**json.loads(origin)), Rights(**json.loads(rights))
+    return Job(job_id, user, session, *parts, *rest)
+
+
+def _result(
+    number: int, job_id: str, session: str, user: str | None, task: str, *rest: Any
+) -> JobResult:
+    about = Task(**json.loads(task)).what
+    return JobResult(f"{job_id}-{number}", job_id, session, user, about, *rest)

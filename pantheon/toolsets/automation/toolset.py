@@ -1,0 +1,257 @@
+"""The automation tools."""
+
+import os
+import time
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from os import urandom
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from pantheon.agent.settings import Settings
+from pantheon.core.errors import ToolError, UsageError
+from pantheon.core.loops import on_background_loop
+from pantheon.core.text import shorten, well_formed
+from pantheon.core.threads import in_thread
+from pantheon.hosts.local import NO_WINDOWS
+from pantheon.hosts.protocol import Host, SharesFolders
+from pantheon.hosts.workplace import current_workspace, workplace
+from pantheon.toolset import Context, ToolOutput, ToolSet, tool
+from pantheon.toolsets.automation import stages
+from pantheon.toolsets.automation.folders import Folder
+from pantheon.toolsets.automation.keeper import Deliver, Keeper
+from pantheon.toolsets.automation.records import Job, Origin, Task
+from pantheon.toolsets.automation.rights import place_label
+from pantheon.toolsets.automation.schedules import next_due, zone_name
+from pantheon.toolsets.automation.store import JobStore
+
+Minutes = Annotated[float, Field(gt=0, le=5_000_000)]
+
+MAX_JOBS = 100
+_MAX_TEXT = 30_000
+_RUNS_SHOWN = 5
+
+
+class AutomationToolSet(ToolSet):
+    """Repeats commands and prompts on a schedule, or when files change. Jobs outlast the program.
+
+    Args:
+        name: The toolset's name.
+        host: Where commands run and folders are watched. By default, the working directory.
+        on_result: In a library program, gets each `JobResult`. Sync or async.
+    """
+
+    _starts_with_agent = True
+
+    def __init__(
+        self,
+        name: str | None = None,
+        host: Host | None = None,
+        *,
+        on_result: Deliver | None = None,
+    ) -> None:
+        super().__init__(name)
+        if not (on_result is None or callable(on_result)):
+            raise UsageError("`on_result` must be a function that takes the JobResult.")
+        self._place = workplace(".", host)
+        self._made_in = current_workspace.get()
+        self._on_result = on_result
+        self._keeper: Keeper | None = None
+
+    @classmethod
+    def _missing_requirement(cls) -> str | None:
+        return None if os.name == "posix" else NO_WINDOWS
+
+    @on_background_loop
+    async def setup(self, ctx: Context[Any]) -> None:  # type: ignore[override]
+        if ctx._agent is None or stages.in_job.get():
+            return
+        if (origin := stages.origin_of(ctx)).platform is None:
+            program = _Program(stages.settings_of(ctx), origin, place_label(self._place))
+            self._keeper = Keeper(JobStore(), program, self._on_result)
+            self._keeper.start()
+
+    @on_background_loop
+    async def cleanup(self) -> None:
+        keeper, self._keeper = self._keeper, None
+        if keeper is not None:
+            await keeper.stop()
+        await self._place.close()
+
+    @tool(effect="execute")
+    async def schedule_background_task(
+        self,
+        ctx: Context[Any],
+        command: str | None = None,
+        prompt: str | None = None,
+        interval_minutes: Minutes | None = None,
+        cron: str | None = None,
+        timezone: str | None = None,
+        timeout_minutes: Minutes = 60,
+    ) -> ToolOutput:
+        """Repeat a shell command or a prompt until it is cancelled. The user gets each result.
+
+        Give `command` or `prompt`, and `interval_minutes` or `cron`.
+
+        Args:
+            command: A bash command.
+            prompt: A task for you. You will see nothing of this conversation, so put it all here.
+            interval_minutes: Minutes between runs, and before the first.
+            cron: Minute, hour, day, month and weekday, such as "30 9 * * 1-5".
+            timezone: For `cron`, such as "Europe/Berlin". By default, this machine's.
+            timeout_minutes: A run is stopped after this long.
+        """
+        cron = " ".join((cron or "").split()) or None
+        if (interval_minutes is None) == (cron is None):
+            raise ToolError("Give exactly one of `interval_minutes` and `cron`.")
+        zone = await in_thread(zone_name, timezone) if cron else None
+        task = Task(
+            *_action(command, prompt), interval_minutes, cron, zone, timeout_minutes=timeout_minutes
+        )
+        return await self._add(ctx, task)
+
+    @tool(effect="execute")
+    async def monitor_directory(
+        self,
+        ctx: Context[Any],
+        path: str,
+        command: str | None = None,
+        prompt: str | None = None,
+        ignore: list[str] | None = None,
+        timeout_minutes: Minutes = 60,
+    ) -> ToolOutput:
+        """Run a shell command or a prompt whenever files in a folder are added, changed or deleted.
+
+        Args:
+            path: The folder. Its subfolders are watched too.
+            command: A bash command. It runs in the workspace, with the changed paths as "$@".
+            prompt: A task for you, in place of `command`. You will be told which files changed,
+                but nothing of this conversation.
+            ignore: Globs to leave out, such as "*.log" or "out". Name here whatever the command
+                itself writes in the folder.
+            timeout_minutes: A run is stopped after this long.
+        """
+        command, prompt = _action(command, prompt)
+        folder = await self._folder_to_watch(path, confined=command is None)
+        return await self._add(
+            ctx,
+            Task(
+                command,
+                prompt,
+                watched=folder,
+                ignore=ignore or [],
+                timeout_minutes=timeout_minutes,
+            ),
+        )
+
+    @tool(effect="read")
+    def list_background_tasks(self, ctx: Context[Any], id: str | None = None) -> ToolOutput:
+        """List the scheduled and watching jobs, each with its last result.
+
+        Args:
+            id: One job, to see its latest results in full.
+        """
+        store = JobStore()
+        if id:
+            job = self._find(ctx, id)
+            runs = store.runs(job.id)
+            texts = [run.text for run in runs[:_RUNS_SHOWN]] or ["It has not run yet."]
+            return ToolOutput(well_formed("\n\n".join([str(job), *texts])), runs)
+        lines = []
+        for job in (jobs := self._jobs(ctx)):
+            lines.append(str(job))
+            for run in store.runs(job.id, 1):
+                lines.append(
+                    f"  Last run: {run.status}. {shorten(' '.join(run.output.split()), 150)}"
+                )
+        return ToolOutput("\n".join(lines) or "There are no jobs.", [job.id for job in jobs])
+
+    @tool(effect="write")
+    def cancel_background_task(self, ctx: Context[Any], id: str) -> str:
+        """Cancel a job for good, stopping it if it is running.
+
+        Args:
+            id: The job's id.
+        """
+        job = self._find(ctx, id)
+        JobStore().cancel(job.id)
+        return f"Cancelled the job {job.id}: {job.task.what}."
+
+    async def _add(self, ctx: Context[Any], task: Task) -> ToolOutput:
+        if len(await in_thread(self._jobs, ctx)) >= MAX_JOBS:
+            raise ToolError(f"There are {MAX_JOBS} jobs already. Cancel one first.")
+        due = None if task.watched else await in_thread(next_due, task, time.time())
+        workspace = self._made_in or current_workspace.get()
+        rights = await stages.creators_rights(ctx, task, self._place, workspace)
+        state = await in_thread(lambda: Folder.as_it_is(task).state()) if task.watched else None
+        session, origin = stages.asking_session(ctx), stages.origin_of(ctx)
+        job = Job(urandom(4).hex(), ctx.user, session, task, origin, rights, due)
+        await in_thread(JobStore().add, job, state)
+        return ToolOutput(f"Started the job {job}.", job.id)
+
+    async def _folder_to_watch(self, path: str, *, confined: bool) -> str:
+        host = self._place.host
+        if not isinstance(host, SharesFolders):
+            raise ToolError(
+                "Only folders on this machine can be watched. Check this one at intervals with "
+                "schedule_background_task."
+            )
+        self._place.prepare()
+        root = await host.resolve(".")
+        folder = await host.resolve(os.path.expanduser(path) if host.local else path)
+        # A command on this machine can look anywhere, so its watch gains nothing by it.
+        if (confined or not host.local) and os.path.commonpath([root, folder]) != root:
+            raise ToolError(f"{path!r} is outside the workspace. Watch a folder in {root}.")
+        if (info := await host.stat(folder)) is None:
+            raise ToolError(f"There is no folder {path!r} in {root}. Create it first.")
+        if not os.path.isdir(folder):
+            raise ToolError(f"{info.name!r} is not a folder. Watch the folder that holds it.")
+        return folder
+
+    def _jobs(self, ctx: Context[Any]) -> list[Job]:
+        origin, place = stages.origin_of(ctx), place_label(self._place)
+
+        def is_theirs(job: Job) -> bool:
+            # Two platforms, or two programs, may give one name to different people.
+            if job.user != ctx.user or job.origin.platform != origin.platform:
+                return False
+            return origin.platform is not None or (job.origin, job.rights.place) == (origin, place)
+
+        return list(filter(is_theirs, JobStore().active()))
+
+    def _find(self, ctx: Context[Any], id: str) -> Job:
+        jobs = {job.id: job for job in self._jobs(ctx)}
+        if (job := jobs.get(id.strip())) is None:
+            known = f"These exist: {', '.join(jobs)}." if jobs else "There are no jobs."
+            raise ToolError(f"There is no job {shorten(id, 60)!r}. {known}")
+        return job
+
+
+@dataclass(frozen=True, slots=True)
+class _Program:
+    """A library program runs the jobs that an agent of its name made in the same place."""
+
+    settings: Settings
+    origin: Origin
+    place: str
+
+    def hears(self, job: Job) -> bool:
+        return job.origin == self.origin and job.rights.place == self.place
+
+    def delay_for(self, job: Job) -> float | None:
+        return 0 if self.hears(job) else None
+
+    def stage(self, job: Job) -> AbstractAsyncContextManager[stages.Stage]:
+        return stages.stage(self.settings, job)
+
+
+def _action(command: str | None, prompt: str | None) -> tuple[str | None, str | None]:
+    command, prompt = (well_formed(text or "").strip() or None for text in (command, prompt))
+    if (command is None) == (prompt is None):
+        raise ToolError("Give exactly one of `command` and `prompt`.")
+    if len(command or prompt or "") > _MAX_TEXT:
+        raise ToolError(f"That is over {_MAX_TEXT:,} characters. Put it in a file, and name that.")
+    if command and "\0" in command:
+        raise ToolError(r"A command cannot hold a NUL character. Write it as printf '\0'.")
+    return command, prompt
