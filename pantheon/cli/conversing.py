@@ -25,7 +25,7 @@ from pantheon.cli.rendering import ACCENT
 from pantheon.cli.reporting import described
 from pantheon.cli.transcript import Transcript
 from pantheon.cli.turns import cancelled_by_signals, find_conversation, take_turn
-from pantheon.core.errors import PantheonError, did_you_mean
+from pantheon.core.errors import did_you_mean
 from pantheon.core.events import ModelRequest, RunFinished
 from pantheon.core.home import home
 
@@ -100,8 +100,7 @@ class Chat:
         except (
             Exception
         ) as error:  # The user's own instructions, hooks or model may raise anything.
-            kind = "" if isinstance(error, PantheonError) else f"{type(error).__name__}: "
-            self._console.print(Text(printable(f"\n{kind}{described(error)}"), "red"))
+            self._console.print(Text(printable(f"\n{described(error)}"), "red"))
 
     async def _answer(self, prompt: str) -> None:
         self._begun = True

@@ -18,7 +18,7 @@ from pantheon.models.choice import EMBEDDED, resolve_model, ways_out
 from pantheon.models.providers import find_provider
 from pantheon.registry.catalog import Catalog
 from pantheon.registry.listing import list_tools
-from pantheon.registry.platforms import saved_model
+from pantheon.registry.platforms import platform_policy, saved_model
 from pantheon.registry.selection import Selection, select
 
 _EXTRAS = {
@@ -77,6 +77,7 @@ def _examine() -> Iterator[Finding]:
             select(catalog, platform)
         for name in catalog.bundles:
             catalog.resolve(name)
+        platform_policy(catalog, strict=True)
     except PantheonError as error:
         yield Finding("Setup", "settings", "broken", reporting.described(error))
         catalog = Catalog(Settings())

@@ -72,15 +72,17 @@ class Picker(App[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("s,ctrl+s", "save", "Save"),
         Binding("tab", "focus_next", "Switch pane", priority=True),
-        Binding("q,escape,ctrl+c,ctrl+q", "leave", "Quit", priority=True),
+        Binding("q", "leave", "Quit"),
+        Binding("escape,ctrl+c,ctrl+q", "leave", show=False, priority=True),
     ]
     CSS = """
     #heading { padding: 0 1; background: $panel; }
     #platforms, #tools, #details {
         border: round $foreground 30%; background: $background; padding: 0 1;
+        border-title-color: $foreground;
     }
     #platforms:focus, #tools:focus { border: round $primary; background-tint: transparent; }
-    #platforms { width: 27; height: 100%; }
+    #platforms { width: 26; height: 100%; }
     #tools { width: 1fr; overflow-x: hidden; scrollbar-size-vertical: 1; }
     #details { height: 6; }
     """
@@ -223,7 +225,7 @@ class Picker(App[bool]):
         note = (effect, _EFFECT_STYLES.get(effect, "yellow"))
         if tool.reason or _pick(tool) in self._locked:
             note = ("unavailable" if tool.reason else "disabled", "red")
-        return Text.assemble("  ", self._box([tool])[0], f"{printable(tool.name):<26} ", note)
+        return Text.assemble("  ", self._box([tool])[0], f"{printable(tool.name):<19} ", note)
 
     def _explain(self, node: TreeNode[Sequence[Listed]]) -> None:
         if not (tools := node.data):

@@ -23,7 +23,12 @@ def say(message: str) -> None:
 
 def described(error: BaseException) -> str:
     """Return an error's message with its notes, and with no secret of the settings."""
-    return _discreet("\n".join([str(error), *getattr(error, "__notes__", ())]))
+    lines = [str(error), *getattr(error, "__notes__", ())]
+    if not isinstance(error, PantheonError):
+        from pantheon.registry.targets import explained
+
+        lines = [explained(error), *lines[1:], "PANTHEON_DEBUG=1 shows the traceback."]
+    return _discreet("\n".join(lines))
 
 
 def reported(command: Callable[[], int]) -> int:
@@ -44,6 +49,11 @@ def reported(command: Callable[[], int]) -> int:
     except BrokenPipeError:  # As in `pantheon tools list | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
+    except Exception as error:  # The user's own instructions, hooks or model may raise anything.
+        if _debugging():
+            raise
+        say(described(error))
+        return FAILED
     return code
 
 

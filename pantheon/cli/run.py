@@ -2,7 +2,9 @@
 
 import argparse
 import asyncio
+import contextlib
 import os
+import re
 import select
 import stat
 import sys
@@ -14,7 +16,7 @@ from pantheon.cli import reporting
 from pantheon.cli.flags import add_agent_flags, choices_from
 from pantheon.cli.plain_text import json_text, printable
 from pantheon.cli.turns import cancelled_by_signals, find_conversation, take_turn
-from pantheon.core.errors import PantheonError, UsageError
+from pantheon.core.errors import UsageError
 from pantheon.core.event_json import usage_to_json
 from pantheon.core.events import Event, ModelResponse, Run, RunFinished, ToolFinished
 from pantheon.core.messages import Json
@@ -44,13 +46,15 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError("--json and --trace - would share the output. Trace to a file.")
     try:
         return _answer(args)
-    except PantheonError as error:
+    except Exception as error:
         if args.json:
             print(json_text({"status": "failed", "error": reporting.described(error)}))
         raise
 
 
 def _answer(args: argparse.Namespace) -> int:
+    if args.resume and not re.fullmatch("[0-9a-f]+", args.resume):  # `--resume "And then?"`
+        args.prompt, args.resume = [args.resume, *args.prompt], ""
     prompt = _prompt(args.prompt)
     transcript = _transcript() if sys.stderr.isatty() else None
     attended = transcript is not None and sys.stdin is not None and sys.stdin.isatty()
@@ -63,7 +67,8 @@ def _answer(args: argparse.Namespace) -> int:
     )
     watcher = transcript.show if transcript and args.trace != "-" else None
     try:
-        run = asyncio.run(_run(agent, prompt, args.resume, watcher))
+        with contextlib.redirect_stdout(sys.stderr):  # What a tool prints is not the answer.
+            run = asyncio.run(_run(agent, prompt, args.resume, watcher))
     except asyncio.CancelledError:
         return reporting.INTERRUPTED
     finally:

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import contextlib
 import shutil
 import sys
 from collections.abc import Sequence
@@ -117,7 +118,8 @@ def _call(args: argparse.Namespace) -> int:
             return await cancelled_by_signals(agent.call_tool(args.name, arguments))
 
     try:
-        result = asyncio.run(call())
+        with contextlib.redirect_stdout(sys.stderr):
+            result = asyncio.run(call())
     except asyncio.CancelledError:
         return reporting.INTERRUPTED
     if args.json:
@@ -135,7 +137,7 @@ def _holder_of(tool: str) -> str:
     """Return the name that selects just this tool, so that nothing else has to start."""
     catalog = Catalog()
     if (pick := catalog.find_tool(tool)) is None:
-        known = [name for provider in catalog.providers() for name in provider.tools]
+        known = catalog.tool_names()
         advice = did_you_mean(tool, known) or " `pantheon tools list --toolsets all` lists them."
         raise UsageError(f"No tool is named {tool!r}.{advice}")
     if pick in select(catalog, "cli").removed:

@@ -31,7 +31,7 @@ TOOLSETS: dict[str, tuple[str, str, str]] = {
     ),
     "knowledge": (
         "KnowledgeToolSet",
-        "Index documents and search them by meaning",
+        "Search documents by meaning",
         "add_knowledge search_knowledge list_knowledge remove_knowledge",
     ),
     "terminal": (
@@ -49,7 +49,7 @@ TOOLSETS: dict[str, tuple[str, str, str]] = {
     "vision": ("VisionToolSet", "Answer questions about pictures", "vision_analyze"),
     "automation": (
         "AutomationToolSet",
-        "Run jobs on a schedule or when files change",
+        "Run jobs on a timer or a change",
         "schedule_background_task monitor_directory list_background_tasks cancel_background_task",
     ),
     "todo": ("TodoToolSet", "Keep a plan for the conversation", "todo"),

@@ -42,13 +42,11 @@ class Catalog:
 
     Attributes:
         own: The names of the toolsets in the user's settings and home folder.
-        problems: Why each broken plugin is so, by its name.
     """
 
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or load_settings()
         self.own: list[str] = []
-        self.problems: dict[str, str] = {}
         self._builtin = {name: providers.builtin_provider(name) for name in TOOLSETS}
         self._named = {name: [each] for name, each in self._builtin.items()}
         self._groups: dict[str, Provider] = {}
@@ -78,6 +76,9 @@ class Catalog:
         """Return the name of every bundle and toolset."""
         self._load_installed()
         return self._loaded_names()
+
+    def tool_names(self) -> list[str]:
+        return [tool for provider in self._loaded() for tool in provider.tools]
 
     def name_of(self, provider: Provider) -> str:
         """Return the name that stands for all of `provider`, and for as little else as can be."""
@@ -155,7 +156,7 @@ class Catalog:
         if text in self._loaded_names():  # Looking for the tool loaded the installed plugins.
             return self._resolve(name, trail)
         names = [*self._loaded_names(), "all"]
-        advice = did_you_mean(text, names) or did_you_mean(text, self._tool_names())
+        advice = did_you_mean(text, names) or did_you_mean(text, self.tool_names())
         within = f", which {trail[-1]!r} includes" if trail else ""
         raise _mistake(
             name,
@@ -168,7 +169,7 @@ class Catalog:
             return next(Pick(p, name.text) for p in self._builtin.values() if name.text in p.tools)
         if pick := self.find_tool(name.text):
             return pick
-        advice = did_you_mean(name.text, self._tool_names())
+        advice = did_you_mean(name.text, self.tool_names())
         if name.text in self._loaded_names():
             advice = " That is a bundle, so list it under `includes`."
         raise _mistake(name, f"There is no tool named {name.text!r}.{advice}")
@@ -213,26 +214,22 @@ class Catalog:
             return self._add_broken(name, str(error))
         found = self._known(found)
         for provider in found:
-            self._named.setdefault(provider.name, [provider])
-        # A file that only defines bundles has no toolset, and its name stands for nothing.
+            if provider.name != name and provider.name not in BUNDLES:
+                self._named.setdefault(provider.name, [provider])
         found += [each for group in groups for each in self._group(group)]
-        if name in TOOLSETS or name in BUNDLES:
-            name = f"{name}-plugin"
-        return self._add(name, found) if found else ""
+        return self._add(name, found) if found else NOTHING  # It may only define bundles.
 
     def _add_broken(self, name: str, reason: str) -> str:
-        name = f"{name}-plugin" if name in TOOLSETS or name in BUNDLES else name
-        self.problems[name] = reason = redact(reason, self.settings.secrets)
+        reason = redact(reason, self.settings.secrets)
         log.warning("The toolset %r is left out. %s", name, reason)
         return self._add(name, [providers.broken_provider(name, reason)])
 
     def _add(self, name: str, found: list[Provider]) -> str:
         """Give providers a name. An MCP server called `git` must not bring the built-in along."""
-        if self._named.get(name, found) != found or name in BUNDLES:
-            if name in TOOLSETS or name in BUNDLES:
-                name = f"{name}-plugin"
-            found = list(dict.fromkeys([*self._named.get(name, ()), *found]))
-        self._named[name] = found
+        is_taken = name in (*TOOLSETS, *BUNDLES, *EVERYTHING, NOTHING)
+        if is_taken and self._named.get(name) != found:
+            name = f"my-{name}"
+        self._named[name] = list(dict.fromkeys([*self._named.get(name, ()), *found]))
         return name
 
     def _known(self, found: Iterable[Provider]) -> list[Provider]:
@@ -260,9 +257,6 @@ class Catalog:
     def _loaded_names(self) -> list[str]:
         groups = [each.toolset for each in REGISTERED.values()]
         return list(dict.fromkeys([*self.bundles, *self._named, *groups]))
-
-    def _tool_names(self) -> list[str]:
-        return [tool for provider in self._loaded() for tool in provider.tools]
 
 
 def whole(found: Iterable[Provider]) -> list[Pick]:

@@ -135,15 +135,12 @@ class Registry:
 
     def is_toolset_available(self, name: str) -> bool:
         """Say whether a toolset or bundle can be used. This never raises."""
-        try:
-            return _blocking(_is_available(Catalog(), name))
-        except Exception:
-            log.info("The toolset %r counts as unavailable.", name, exc_info=True)
-            return False
+        return _blocking(_is_available(name))
 
     def check_toolset_requirements(self) -> dict[str, bool]:
         """Return, for every toolset and bundle, whether it can be used."""
-        return {name: self.is_toolset_available(name) for name in Catalog().names()}
+        catalog = Catalog()
+        return {name: _blocking(_is_available(name, catalog)) for name in catalog.names()}
 
     def _agent_for(self, name: str) -> Agent | None:
         """Return the agent that keeps the state of a tool's toolset, if it has a class."""
@@ -154,7 +151,7 @@ class Registry:
         if name in REGISTERED:  # A plugin registered it just now.
             return None
         if pick is None:
-            known = [tool for each in catalog.providers() for tool in each.tools]
+            known = catalog.tool_names()
             raise UsageError(f"No tool is named {name!r}.{did_you_mean(str(name), known)}")
         if (key := (pick.provider.key, os.getcwd())) not in self._agents:
             picks = [pick._replace(tool=tool) for tool in (*pick.provider.tools, REST)]
@@ -175,11 +172,22 @@ async def _call_registered(name: str, args: Any, keywords: Mapping[str, Any]) ->
         return await agent.call_tool(name, args, deps=Keywords(keywords))
 
 
-async def _is_available(catalog: Catalog, name: str) -> bool:
+async def _is_available(name: str, catalog: Catalog | None = None) -> bool:
+    try:
+        return await _meets_requirements(name, catalog)
+    except Exception:
+        log.info("The toolset %r counts as unavailable.", name, exc_info=True)
+        return False
+
+
+async def _meets_requirements(name: str, catalog: Catalog | None) -> bool:
     if registered := registered_in(name):
         check = next((each.check for each in registered if each.check), None)
         usable = any(not each.missing_variables() for each in registered)
         return usable and bool(check is None or await settled(check()))
+    catalog = catalog or Catalog()
+    if registered_in(name):  # A plugin registered it just now.
+        return await _meets_requirements(name, catalog)
     selection = Selection(catalog, tuple(catalog.resolve(name, removing=True)))
     listed = await list_tools(selection, start=False)
     return {each.provider for each in listed if not each.reason} == set(selection.providers)

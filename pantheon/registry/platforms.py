@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
@@ -96,7 +97,7 @@ def platform_agent(
     return variant(
         base,
         toolsets=_toolsets(selection, workspace, sandbox),
-        policy=platform_policy(catalog),
+        policy=platform_policy(catalog, strict=own is None),
         store=_store(platform, settings) if store else None,
         trace=sys.stdout if choices.trace == "-" else choices.trace,
         model=_model(choices, base, settings, without_model),
@@ -104,11 +105,15 @@ def platform_agent(
     )
 
 
-def platform_policy(catalog: Catalog) -> Policy:
-    """Return the policy that asks before `ASKED` effects, with the rules of the settings."""
+def platform_policy(catalog: Catalog, *, strict: bool) -> Policy:
+    """Return the policy that asks before `ASKED` effects, with the rules of the settings.
+
+    If `strict`, a rule that looks like a misspelling is an error, since it would guard nothing.
+    """
     saved = catalog.settings.policy
     ask, deny, allow = (
-        [_rule(catalog, name) for name in saved.get(key, ())] for key in ("ask", "deny", "allow")
+        [_rule(catalog, name, strict) for name in saved.get(key, ())]
+        for key in ("ask", "deny", "allow")
     )
     if commands := saved.get("allow_commands"):
         allow.append(Policy.command(*(name.text for name in commands)))
@@ -131,13 +136,19 @@ def saved_model(entry: Entry) -> Any:
     return models or None
 
 
-def _rule(catalog: Catalog, name: Name) -> Rule:
+def _rule(catalog: Catalog, name: Name, strict: bool) -> Rule:
     """Return a rule that also holds for an agent's own toolsets, and need not match any."""
     if name.text in EFFECTS:
         return name.text
     try:
         picks = catalog.resolve(name, removing=True)
     except UsageError:
+        known = [*EFFECTS, *catalog.names(), *catalog.tool_names()]
+        close = get_close_matches(name.text.lower(), known, n=1, cutoff=0.85)
+        if strict and close and name.entry is not None:
+            raise name.entry.error(
+                f"No effect, tool or bundle is named {name.text!r}. Did you mean {close[0]!r}?"
+            ) from None
         return name.text  # It may be one of the agent's own. If not, the agent warns of it.
     tools = {name.text, *(pick.tool for pick in picks)}
     toolsets = {name.text, *(pick.provider.name for pick in picks if pick.tool == REST)}

@@ -14,8 +14,12 @@ from pantheon.toolset.spec import ToolSpec
 
 _CHARS_PER_TOKEN = 4
 _JSON_TYPES = {
-    "str": "string", "int": "integer", "float": "number", "bool": "boolean",
-    "list": "array", "dict": "object",
+    "str": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
 }
 _SAYS_A_TYPE = {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
 

@@ -86,7 +86,7 @@ def _saved_layers(
     if platform is None:
         return [(None, settings.disabled_toolsets)]
     start = f"pantheon-{platform}" if f"pantheon-{platform}" in catalog.bundles else "core"
-    own = _named(f"+{name}" for name in catalog.own if name)
+    own = _named(f"+{name}" for name in catalog.own)
     lists = settings.platform_toolsets if lists is None else lists
     keys = ["gateway", platform] if platform in MESSAGING else [platform]
     return [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import sys
@@ -113,7 +114,9 @@ def _import(source: str, folder: Path | None) -> ModuleType:
         sys.path.append(beside)
     importlib.invalidate_caches()
     try:
-        return _run_file(path) if is_file else importlib.import_module(source)
+        # Standard output may carry JSON, a trace or a protocol.
+        with contextlib.redirect_stdout(sys.stderr):
+            return _run_file(path) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
             raise UsageError(

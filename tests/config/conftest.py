@@ -1,0 +1,3 @@
+from tests.registry.isolation import settings
+
+__all__ = ["settings"]

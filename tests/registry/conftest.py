@@ -1,0 +1,3 @@
+from tests.registry.isolation import fresh_registry, settings, workdir
+
+__all__ = ["fresh_registry", "settings", "workdir"]
