@@ -53,7 +53,8 @@ class Kernel:
         choice: Which kernel it is, as `find_launch` takes it.
     """
 
-    def __init__(self, place: Workplace, choice: KernelChoice) -> None:
+    def __init__(self, place: Workplace, choice: KernelChoice, cwd: str | None = None) -> None:
+        self._cwd = cwd or place.folder
         self.place, self.choice = place, choice
         self._connection: Connection | None = None
         self._finalizer: weakref.finalize[[Connection], Kernel] | None = None
@@ -122,7 +123,7 @@ class Kernel:
             launch = await in_thread(find_launch, self.choice)
             gc.collect()  # Ends the kernels of toolsets that were dropped, as by a rerun cell.
             # An empty context, so that the connection's lasting tasks hold nothing of this call's.
-            opening = Connection.open(self.place.host, self.place.folder, launch)
+            opening = Connection.open(self.place.host, self._cwd, launch)
             self._connection = await asyncio.create_task(opening, context=Context())
             self._finalizer = weakref.finalize(self, _abandon, self._connection)
             self._finalizer.atexit = False  # The host ends it then.

@@ -4,7 +4,6 @@ import asyncio
 import os
 import posixpath
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -308,5 +307,5 @@ class IntegratedNotebookToolSet(ToolSet):
     def _new_bench(self, where: Location, notebook: Notebook) -> Bench:
         if self._python is not None:
             return Bench(self._python._kernel)
-        place = replace(self._place, folder=posixpath.dirname(where.real))
-        return Bench(Kernel(place, self._choice or choice_for_notebook(notebook.kernelspec)))
+        choice = self._choice or choice_for_notebook(notebook.kernelspec)
+        return Bench(Kernel(self._place, choice, posixpath.dirname(where.real)))

@@ -46,7 +46,7 @@ class PythonInterpreterToolSet(ToolSet):
     ) -> None:
         super().__init__(name)
         place = workplace(workdir, host)
-        if not isinstance(place.host, SharesFolders):
+        if host is not None and not isinstance(host, SharesFolders):
             raise UsageError(NO_KERNELS.format(host=type(host).__name__))
         self._kernel = Kernel(place, checked_choice(kernel))
         self._timeout = checked_timeout(timeout)
