@@ -1,0 +1,224 @@
+"""A batch from start to finish: plan it, hand out the tasks, and record each result once."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from pantheon.agent import Agent
+from pantheon.agent.resources import ModelChoice
+from pantheon.batch.crews import Crew, WorkerLostError, own_process
+from pantheon.batch.job import Job
+from pantheon.batch.plan import Plan
+from pantheon.batch.progress import showing_progress
+from pantheon.batch.results import ResultsFile
+from pantheon.batch.runner import failed_row
+from pantheon.batch.scoring import Score
+from pantheon.batch.summary import Summary
+from pantheon.batch.task_files import file_rows
+from pantheon.batch.tasks import Task
+from pantheon.core.errors import FormatError, PantheonError, UsageError
+from pantheon.core.extras import require_extra
+from pantheon.core.loops import together
+from pantheon.core.messages import Json
+
+log = logging.getLogger("pantheon")
+
+Tasks: TypeAlias = str | os.PathLike[str] | Iterable[str | Mapping[str, Any]]
+
+_ERRORS_SHOWN = 3
+_ROWS_BETWEEN_PAUSES = 200
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    """How to go about a batch. `run_batch` says what each means."""
+
+    sheet: str | None = None
+    concurrency: int | None = None
+    rate: float | None = None
+    limit: int | None = None
+    retry: bool = False
+    workers: int | None = None
+    scheduler: str | None = None
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("concurrency", "limit", "workers"):
+            value = getattr(self, name)
+            if not (value is None or (isinstance(value, int) and value > 0)):
+                raise UsageError(f"`{name}` must be a whole number above 0, not {value!r}.")
+        rate = self.rate
+        if not (rate is None or (isinstance(rate, int | float) and 0 < rate < math.inf)):
+            raise UsageError(f"`rate` must be a number of requests a minute, not {rate!r}.")
+        if self.workers and self.scheduler is not None:
+            raise UsageError(
+                "Give `workers` to start a cluster or `scheduler` to join one, not both."
+            )
+
+
+async def run_batch(
+    agent: Agent | str,
+    tasks: Tasks,
+    out: str | os.PathLike[str],
+    *,
+    model: ModelChoice = None,
+    output: Any = None,
+    score: Score = None,
+    sheet: str | None = None,
+    concurrency: int | None = None,
+    rate: float | None = None,
+    limit: int | None = None,
+    retry: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = True,
+) -> Summary:
+    """Run an agent over many tasks, skipping those whose results are in `out` already.
+
+    Args:
+        agent: An agent, or its `module:name`, which is what a cluster needs.
+        tasks: A JSON Lines, CSV or xlsx file, or else prompts or dicts.
+        out: The folder for `results.jsonl`, the traces and the workspaces.
+        model: In place of the agent's own.
+        output: A type to validate each answer as.
+        score: `exact` or `contains`, to compare with the `expected` column, or a function of
+            the `Run` and, if it wants it, the task's row.
+        sheet: The workbook's sheet, if several hold tasks.
+        concurrency: The most tasks at once, in all. By default, 8 for each process.
+        rate: The most model requests a minute, in all.
+        limit: Stop after this many more tasks.
+        retry: Also run the recorded tasks that had an error or a denied call.
+        workers: Start a Dask cluster of this many processes on this machine.
+        scheduler: The address of a Dask cluster to use.
+        progress: Whether to show progress on standard error.
+    """
+    options = Options(
+        sheet=sheet,
+        concurrency=concurrency,
+        rate=rate,
+        limit=limit,
+        retry=retry,
+        workers=workers,
+        scheduler=scheduler,
+        progress=progress,
+    )
+    return await run_job(Job(agent, model, score, output), tasks, out, options)
+
+
+async def run_job(job: Job, tasks: Tasks, out: str | os.PathLike[str], options: Options) -> Summary:
+    folder = Path(out).expanduser().absolute()
+    rows = _rows(tasks, options.sheet)
+    with ResultsFile(folder) as results, contextlib.closing(Plan(retry=options.retry)) as plan:
+        summary = await _take_stock(plan, results, rows)
+        if recorded := summary.tasks - summary.left:
+            log.warning(f"{recorded:,} of {summary.tasks:,} tasks are in {results.path} already.")
+        if not summary.left:
+            return summary
+        async with _crew(job, folder, options) as crew:
+            waiting = itertools.islice(plan.waiting(), options.limit)
+            at_once = min(options.concurrency or crew.capacity, summary.left)
+            with showing_progress(summary, wanted=options.progress) as show:
+                await _work(job, crew, waiting, at_once, _Recorder(results, summary, show))
+    return summary
+
+
+def _rows(tasks: Tasks, sheet: str | None) -> Iterator[tuple[str, Any]]:
+    """Return the rows with their places, having checked that there is a first one."""
+    if isinstance(tasks, str | os.PathLike):
+        source, rows = os.fspath(tasks), file_rows(Path(tasks).expanduser(), sheet)
+    elif (
+        isinstance(tasks, Iterable) and not hasattr(tasks, "keys") and not hasattr(tasks, "columns")
+    ):
+        source, rows = "the list", ((f"Task {n}", row) for n, row in enumerate(tasks, 1))
+    else:  # A dict or a data frame would give the names of its columns as prompts.
+        raise UsageError(
+            f"The tasks are a file, or a list of prompts or dicts, not a {type(tasks).__name__}. "
+            'For a data frame, pass frame.to_dict("records").'
+        )
+    if (first := next(rows, None)) is None:
+        raise FormatError(f"There are no tasks in {source}.")
+    return itertools.chain([first], rows)
+
+
+async def _take_stock(plan: Plan, results: ResultsFile, rows: Iterable[tuple[str, Any]]) -> Summary:
+    """Check every task before any runs, and add up those that are recorded."""
+    summary = Summary()
+    for number, row in enumerate(results.recover(), 1):
+        plan.add_result(row)
+        if number % _ROWS_BETWEEN_PAUSES == 0:
+            await asyncio.sleep(0)
+    for place, given in rows:
+        summary.tasks += 1
+        if recorded := plan.add_task(Task.of(given, summary.tasks, place)):
+            summary._add(recorded)
+        if summary.tasks % _ROWS_BETWEEN_PAUSES == 0:
+            await asyncio.sleep(0)
+    if strays := plan.strays():
+        log.warning(f"{strays:,} recorded tasks are no longer listed. They are kept, not counted.")
+    return summary
+
+
+def _crew(job: Job, folder: Path, options: Options) -> contextlib.AbstractAsyncContextManager[Crew]:
+    if options.workers is None and options.scheduler is None:
+        return own_process(job, folder, options.rate)
+    require_extra("dask", "distributed")
+    from pantheon.batch import cluster
+
+    if options.scheduler is not None:
+        return cluster.joined(job, folder, options.rate, options.scheduler, options.concurrency)
+    return cluster.started(job, folder, options.rate, options.workers or 1, options.concurrency)
+
+
+class _Recorder:
+    """Records rows, and tells early of trouble that may spoil the whole batch."""
+
+    def __init__(self, results: ResultsFile, summary: Summary, show: Callable[[], None]) -> None:
+        self._results, self._summary, self._show = results, summary, show
+        self._errors = 0
+
+    def __call__(self, row: Json) -> None:
+        summary = self._summary
+        self._results.append(row)
+        if row["error"] and (errors := self._errors + 1) <= _ERRORS_SHOWN:
+            self._errors = errors
+            log.warning("Task %r: %s", row["id"], row["error"])
+        if row["denied"] and not summary.denied:
+            log.warning("Task %r had a call denied. A batch has nobody to ask.", row["id"])
+        if summary.models and row["model"] not in (None, *summary.models):
+            log.warning("The results now mix %s with %s.", row["model"], summary.models[0])
+        summary._add(row)
+        self._show()
+
+
+async def _work(
+    job: Job, crew: Crew, waiting: Iterator[tuple[Task, str]], at_once: int, record: _Recorder
+) -> None:
+    suspects = []
+
+    async def take_tasks() -> None:
+        for task, name in waiting:
+            try:
+                record(await crew.run(task, name))
+            except WorkerLostError:
+                suspects.append((task, name))
+            await asyncio.sleep(0)  # A task may never have waited, and Ctrl-C must get through.
+
+    try:
+        await together([take_tasks() for _ in range(at_once)])
+        # One task that kills its worker takes the others there with it. Alone, only it fails.
+        for task, name in suspects:
+            try:
+                record(await crew.run(task, name))
+            except WorkerLostError as error:
+                record(failed_row(job, task, name, str(error)))
+    except OSError as error:
+        raise PantheonError(
+            f"Cannot keep a task's files: {error}. Mend that, and run the batch again to go on."
+        ) from error

@@ -1,0 +1,129 @@
+"""`results.jsonl`: a stored format, one JSON object a line, only ever appended to."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from time import monotonic
+from typing import BinaryIO, Self
+
+from pantheon.core.errors import FormatError, PantheonError, UsageError
+from pantheon.core.messages import Json
+from pantheon.core.text import well_formed
+from pantheon.session.file_locks import try_lock, unlock
+
+VERSION = 1
+FILE_NAME = "results.jsonl"
+
+_START = b'{"id": '
+_REQUIRED = {"id", "status", "content", "usage", "digest", "trace"}
+_SECONDS_BETWEEN_FLUSHES = 1.0
+# Valid in JSON, but `str.splitlines` and many editors take them for line ends.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+def read_results(out: str | os.PathLike[str]) -> Iterator[Json]:
+    """Yield the row of each task that is recorded in the folder `out`, even while a batch runs.
+
+    A task that was retried gives its last row.
+
+    Raises:
+        FormatError: The file is damaged, or comes from a newer Pantheon.
+    """
+    path = Path(out).expanduser() / FILE_NAME
+    try:
+        with path.open("rb") as file:
+            last = {str(row["id"]): end for row, end in _rows(file, path)}
+            yield from (row for row, end in _rows(file, path) if last.get(str(row["id"])) == end)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+class ResultsFile:
+    """The one writer of a folder's results. Its lock ends with its process."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE_NAME
+        self._flushed = monotonic()
+        self._held = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        folder = self.path.parent
+        with contextlib.ExitStack() as held:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                lock = str(folder.resolve() / ".lock")
+                if not try_lock(lock, "batch"):
+                    raise UsageError(
+                        f"Another batch is writing to {folder}. Wait for it, or use another folder."
+                    )
+                held.callback(unlock, lock, "batch")
+                self._file = held.enter_context(self.path.open("ab", buffering=0))
+            except OSError as error:
+                raise UsageError(
+                    f"Cannot keep results in {folder}: {error.strerror}. Name a folder to write in."
+                ) from error
+            held.callback(os.fsync, self._file.fileno())
+            self._held = held.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def recover(self) -> Iterator[Json]:
+        """Yield the rows so far. Then drop what a crash left of a last one, ready to append."""
+        end = 0
+        with self.path.open("rb") as file:
+            for row, end in _rows(file, self.path):  # noqa: B007
+                yield row
+            if file.tell() > end:
+                self._file.truncate(end)
+            file.seek(max(end - 1, 0))
+            if end and file.read(1) != b"\n":
+                self._file.write(b"\n")
+
+    def append(self, row: Json) -> None:
+        """Record a row. It outlives the process at once, and a power cut soon after."""
+        text = json.dumps({"id": row["id"], **row, "version": VERSION}, ensure_ascii=False)
+        text = text if text.isascii() else well_formed(text).translate(_LINE_BREAKS)
+        data = f"{text}\n".encode()
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+            if monotonic() - self._flushed > _SECONDS_BETWEEN_FLUSHES:
+                os.fsync(self._file.fileno())
+                self._flushed = monotonic()
+        except OSError as error:
+            raise PantheonError(
+                f"Cannot add to {self.path}: {error.strerror}. Mend that, and run the batch again "
+                "to go on."
+            ) from error
+
+
+def _rows(file: BinaryIO, path: Path) -> Iterator[tuple[Json, int]]:
+    """Yield each whole row, with the offset of its end."""
+    end = file.seek(0)
+    for number, line in enumerate(file, 1):
+        end += len(line)
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+        except ValueError:
+            # A power cut can leave zeros in place of the last bytes.
+            if not line.endswith(b"\n") and _START.startswith(line.rstrip(b"\0")[: len(_START)]):
+                return
+            row = None
+        version = row.get("version") if isinstance(row, dict) else None
+        if isinstance(version, int) and version > VERSION:
+            raise FormatError(
+                f"{path} was written by a newer Pantheon (format {version}; this one reads "
+                f"{VERSION}). Upgrade, or use another folder."
+            )
+        if version != VERSION or not row.keys() >= _REQUIRED:
+            raise FormatError(
+                f"{path}, line {number}: this is not a result of a batch. Delete the line to run "
+                "its task again, or use another folder."
+            )
+        yield row, end

@@ -1,0 +1,147 @@
+"""Running one task. The same code does it in this process and on a Dask worker."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from pantheon.agent.conversations import DELEGATED
+from pantheon.agent.output import TypedOutput
+from pantheon.agent.runs import Order, execute, interceptor
+from pantheon.batch.folder import TaskFiles, trace_path
+from pantheon.batch.job import Job
+from pantheon.batch.pacing import Pacer
+from pantheon.batch.scoring import is_scored, scorer_for
+from pantheon.batch.tasks import Task
+from pantheon.core.errors import UsageError
+from pantheon.core.event_json import usage_to_json
+from pantheon.core.events import Event, Run, RunFinished, ToolFinished
+from pantheon.core.messages import Json, Usage
+from pantheon.hosts.workplace import current_workspace
+from pantheon.pipeline.rendering import as_json
+from pantheon.registry.targets import explained, load
+from pantheon.session.trace import Trace
+
+
+def task_workspace() -> Path:
+    """Return the running task's own folder. Call it in a factory, a tool or a scoring function."""
+    if (folder := current_workspace.get()) is None:
+        raise UsageError("There is no workspace, because no task of a batch is running here.")
+    return folder
+
+
+@dataclass(slots=True)
+class _Tally:
+    """What a run's events add up to, which is known even if the run raises."""
+
+    outcomes: Counter[str] = field(default_factory=Counter)
+    usage: Usage = field(default_factory=Usage)
+    reason: str | None = None
+
+    def note(self, event: Event) -> None:
+        if isinstance(event, ToolFinished):
+            self.outcomes[event.result.outcome] += 1
+        elif isinstance(event, RunFinished) and DELEGATED not in event.session_id:
+            self.usage, self.reason = event.usage, event.reason
+
+
+class Runner:
+    """Runs any number of a job's tasks at once. Close it when done.
+
+    Args:
+        book: Takes a turn under the rate limit, and gives the seconds to wait for it.
+
+    Raises:
+        PantheonError: No task could run, as when the agent does not load.
+    """
+
+    def __init__(self, job: Job, book: Callable[[], float | Awaitable[float]] | None) -> None:
+        self._job, self._scorer = job, scorer_for(job.score)
+        self._output = load(job.output) if isinstance(job.output, str) else job.output
+        if self._output is not None:
+            TypedOutput(self._output)  # A type that cannot be used would fail every task.
+        self._agent = job.make_agent()
+        self._settings = self._agent._settings()
+        self._pacer = Pacer(book) if book else None
+        model = self._settings.resources.model(self._settings.model)
+        self._model_name = str(getattr(model, "name", type(model).__name__))
+
+    async def close(self) -> None:
+        await self._agent.close()
+
+    async def run(self, task: Task, files: TaskFiles) -> Json:
+        """Return the task's row. Whatever goes wrong in the task is told there."""
+        row, tally, start = failed_row(self._job, task, files.name), _Tally(), perf_counter()
+        files.start_afresh()
+        files.workspace.mkdir(parents=True)
+        trace = Trace(files.trace)
+        settings = replace(
+            self._settings,
+            deps=task.row,
+            traces=(*self._settings.traces, trace),
+            observers=(*self._settings.observers, tally.note),
+        )
+        with _holding(current_workspace, files.workspace), _holding(interceptor, self._pacer):
+            try:
+                run = await execute(settings, Order(task.prompt, output=self._output))
+            except (Exception, SystemExit) as error:  # A user's factory may raise anything.
+                row["error"] = explained(error)
+            else:
+                row |= {"status": run.status, "content": run.content, "error": tally.reason}
+                row |= {} if self._output is None else {"output": as_json(run.output)}
+                row |= await self._judged(run, task)
+            finally:
+                trace.close()
+                files.tidy()
+        return row | {
+            "usage": usage_to_json(tally.usage),
+            "tool_calls": tally.outcomes.total(),
+            "tool_errors": tally.outcomes["failed"] + tally.outcomes["interrupted"],
+            "denied": tally.outcomes["denied"],
+            "seconds": round(perf_counter() - start, 3),
+            "model": self._model_name,
+        }
+
+    async def _judged(self, run: Run, task: Task) -> Json:
+        try:
+            score = await self._scorer(run, task)
+        except (Exception, SystemExit) as error:  # The answer was paid for, so it is kept.
+            return {"error": f"The scoring function failed. {explained(error)}"}
+        return {"score": score, "passed": None if score is None else score >= 1}
+
+
+def failed_row(job: Job, task: Task, name: str, error: str | None = None) -> Json:
+    """Return the row of a task that got nowhere, with every key in its place."""
+    scored = is_scored(job.score, task)
+    return {
+        "id": task.id,
+        "status": "failed",
+        "content": "",
+        "error": error,
+        "score": 0.0 if scored else None,
+        "passed": False if scored else None,
+        "prompt": task.prompt,
+        "expected": as_json(task.expected),
+        "usage": usage_to_json(Usage()),
+        "tool_calls": 0,
+        "tool_errors": 0,
+        "denied": 0,
+        "seconds": 0.0,
+        "model": None,
+        "trace": trace_path(name),
+        "digest": task.digest,
+    }
+
+
+@contextlib.contextmanager
+def _holding(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = None if value is None else variable.set(value)
+    try:
+        yield
+    finally:
+        if token is not None:
+            variable.reset(token)

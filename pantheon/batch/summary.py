@@ -1,0 +1,79 @@
+"""A batch's totals, for comparing it with another."""
+
+from dataclasses import dataclass, field
+
+from pantheon.core.messages import Json, Usage
+
+
+@dataclass(slots=True, kw_only=True)
+class Summary:
+    """Totals over all of a batch's tasks, whichever run recorded them.
+
+    Attributes:
+        tasks: How many there are.
+        done: Those that ended with an answer.
+        limited: Those that a limit on turns, tokens or time stopped.
+        failed: Those that an error stopped.
+        scored: Those that have a score. A failed task scores 0.
+        passed: Those that scored 1 or more.
+        total_score: The sum of the scores.
+        tool_calls: How many calls were made, those of delegated agents included.
+        tool_errors: The calls that failed.
+        denied: The calls that were denied.
+        usage: What the model requests cost.
+        models: The names of the models.
+    """
+
+    tasks: int = 0
+    done: int = 0
+    limited: int = 0
+    failed: int = 0
+    scored: int = 0
+    passed: int = 0
+    total_score: float = 0.0
+    tool_calls: int = 0
+    tool_errors: int = 0
+    denied: int = 0
+    usage: Usage = field(default_factory=Usage)
+    models: list[str] = field(default_factory=list)
+
+    @property
+    def left(self) -> int:
+        """How many tasks have no result yet."""
+        return self.tasks - self.done - self.limited - self.failed
+
+    @property
+    def pass_rate(self) -> float | None:
+        """The share of the scored tasks that passed, or None if none was scored."""
+        return self.passed / self.scored if self.scored else None
+
+    def __str__(self) -> str:
+        ends = {"done": self.done, "failed": self.failed, "at a limit": self.limited}
+        ends["left"] = self.left
+        counts = ", ".join(f"{count:,} {name}" for name, count in ends.items() if count)
+        lines = {"tasks": f"{self.tasks:,}: {counts}", "model": ", ".join(self.models)}
+        if self.scored:
+            lines["pass rate"] = f"{self.pass_rate:.1%} ({self.passed:,} of {self.scored:,})"
+        if self.total_score != self.passed:
+            lines["mean score"] = f"{self.total_score / self.scored:.3f}"
+        lines["tool errors"] = f"{self.tool_errors:,} of {self.tool_calls:,} calls"
+        lines["denied calls"] = f"{self.denied:,}" if self.denied else ""
+        usage = self.usage
+        lines["tokens"] = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
+        lines["requests"] = f"{usage.requests:,}"
+        return "\n".join(f"{name:<14}{text}" for name, text in lines.items() if text)
+
+    def _add(self, row: Json) -> None:
+        self.done += row["status"] == "done"
+        self.limited += row["status"] == "limit"
+        self.failed += row["status"] == "failed"
+        if row.get("score") is not None:
+            self.scored += 1
+            self.passed += row["score"] >= 1
+            self.total_score += row["score"]
+        self.tool_calls += row.get("tool_calls", 0)
+        self.tool_errors += row.get("tool_errors", 0)
+        self.denied += row.get("denied", 0)
+        self.usage += Usage(**row["usage"])
+        if row.get("model") not in (None, *self.models):
+            self.models.append(row["model"])

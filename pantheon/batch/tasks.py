@@ -1,0 +1,109 @@
+"""One task: a row, and what its `prompt`, `id` and `expected` mean."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any, Self
+
+from pantheon.core.errors import FormatError
+from pantheon.core.text import shorten, well_formed
+
+EXPECTED = ("expected", "expected_answer", "expected_output", "answer")
+_MAX_ID_CHARS = 1000
+
+
+def folded(name: object) -> str:
+    """Return a column's name without what people vary: letter case, padding and separators."""
+    return re.sub(r"[\s_-]+", "_", str(name).strip(" \t\n\xa0\ufeff\u200b").casefold())
+
+
+class Row(dict[str, Any]):
+    """A task's columns as they were written. They can be looked up in any letter case."""
+
+    def __missing__(self, key: str) -> Any:
+        wanted = folded(key)
+        for name, value in self.items():
+            if folded(name) == wanted:
+                return value
+        raise KeyError(key)
+
+    def __contains__(self, key: object) -> bool:
+        return folded(key) in map(folded, self)
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """What to run.
+
+    Attributes:
+        id: The row's own, or else its number among the tasks, from 1.
+        expected: The right answer, or None.
+        digest: Changes with the row's values, but not with how the file was saved.
+        place: Where the row is, for messages.
+    """
+
+    id: str | int
+    prompt: str
+    expected: Any
+    row: Row
+    digest: str
+    place: str
+
+    @classmethod
+    def of(cls, given: object, number: int, place: str) -> Self:
+        """Return the task of a row or a bare prompt. Raise FormatError if it is neither."""
+        given = {"prompt": given} if isinstance(given, str) else given
+        if not isinstance(given, Mapping):
+            raise FormatError(
+                f'{place}: a task is written {{"prompt": "..."}}, not {shorten(repr(given), 60)}.'
+            )
+        refuse_repeats(given, place)
+        filled = {folded(name): value for name, value in given.items() if not _is_blank(value)}
+        if "prompt" not in filled:
+            names = shorten(", ".join(filled) or "nothing", 200)
+            raise FormatError(
+                f"{place}: this task has no prompt (it has {names}). Give it one, or delete it."
+            )
+        prompt = str(_scalar(filled, "prompt", place))
+        own_id = _scalar(filled, "id", place) if "id" in filled else number
+        if len(str(own_id)) > _MAX_ID_CHARS:
+            raise FormatError(f"{place}: the id has over {_MAX_ID_CHARS:,} characters. Shorten it.")
+        expected = next((filled[name] for name in EXPECTED if name in filled), None)
+        own_id = own_id.strip() if isinstance(own_id, str) else own_id
+        return cls(own_id, prompt, expected, Row(given), _digest(given), place)
+
+
+def refuse_repeats(names: Iterable[object], place: str) -> None:
+    """Raise FormatError if a column that has a meaning for the batch is there twice."""
+    meant = [name for name in map(folded, names) if name in ("prompt", "id", *EXPECTED)]
+    if repeated := next((name for name in meant if meant.count(name) > 1), None):
+        raise FormatError(f"{place}: {repeated!r} is there twice. Rename or delete one.")
+
+
+def _is_blank(value: object) -> bool:
+    if isinstance(value, float):
+        return math.isnan(value)  # An empty cell, by way of pandas.
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _scalar(values: Mapping[str, Any], name: str, place: str) -> str | int:
+    value = values[name]
+    if isinstance(value, bool | bytes | list | tuple | Mapping):
+        raise FormatError(f"{place}: the {name} must be text, not {shorten(repr(value), 60)}.")
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    return well_formed(str(value))
+
+
+def _digest(row: Mapping[Any, Any]) -> str:
+    def text(value: object) -> str:
+        return value.strip() if isinstance(value, str) else json.dumps(value, default=str)
+
+    pairs = sorted((folded(name), text(each)) for name, each in row.items() if not _is_blank(each))
+    return blake2b(json.dumps(pairs).encode(), digest_size=8).hexdigest()
