@@ -1,0 +1,25 @@
+"""Fuzz a parser with atheris: `python -m tests.fuzz TARGET SECONDS`.
+
+An input that breaks it is saved in `findings/TARGET/`, where the tests pick it up.
+"""
+
+import logging
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["pantheon"]):
+    from tests.fuzz import targets
+
+logging.disable()
+target, seconds = getattr(targets, sys.argv[1]), int(sys.argv[2])
+findings = Path(__file__).with_name("findings") / target.__name__
+findings.mkdir(parents=True, exist_ok=True)
+with tempfile.TemporaryDirectory() as corpus:
+    for number, seed in enumerate(targets.SEEDS[target]):
+        Path(corpus, str(number)).write_bytes(seed)
+    options = [f"-max_total_time={seconds}", f"-artifact_prefix={findings}/", "-timeout=20"]
+    atheris.Setup([sys.argv[0], corpus, *options], target)
+    atheris.Fuzz()
