@@ -29,11 +29,10 @@ def main(args: argparse.Namespace) -> int:
 
     console = Console(highlight=False)
     transcript = Transcript(console)
-    agent = platform_agent(
-        "cli", choices_from(args), approve=transcript.ask, without_model="embedded"
-    )
+    choices = choices_from(args)
+    agent = platform_agent("cli", choices, approve=transcript.ask, without_model="embedded")
     try:
-        asyncio.run(Chat(agent, console, transcript).hold(args.resume))
+        asyncio.run(Chat(agent, console, transcript).hold(choices, args.resume))
     except asyncio.CancelledError:
         return reporting.INTERRUPTED
     return reporting.DONE

@@ -28,6 +28,9 @@ from pantheon.cli.turns import cancelled_by_signals, find_conversation, take_tur
 from pantheon.core.errors import did_you_mean
 from pantheon.core.events import ModelRequest, RunFinished
 from pantheon.core.home import home
+from pantheon.registry.platforms import Choices, platform_agent
+from pantheon.toolsets.automation import JobResult
+from pantheon.toolsets.automation.front_ends import keep_jobs
 
 _COMMANDS = {
     "/new": "start a new conversation",
@@ -56,9 +59,11 @@ class Chat:
     def __init__(self, agent: Agent, console: Console, transcript: Transcript) -> None:
         self._agent, self._console, self._transcript = agent, console, transcript
         self._session, self._begun = new_id(), False
+        self._reader = _reader()
 
-    async def hold(self, resume: str | None) -> None:
-        async with self._agent:
+    async def hold(self, choices: Choices, resume: str | None) -> None:
+        jobs = keep_jobs(self._agent, "cli", self._deliver, choices=choices, build=platform_agent)
+        async with self._agent, jobs:
             await cancelled_by_signals(self._converse(resume), _STOP_SIGNALS)
         if self._begun:
             self._note(f"To go on: pantheon --resume {self._session[:_SHORT_ID]}")
@@ -69,12 +74,11 @@ class Chat:
         await self._greet()
         if earlier:
             await self._resume(earlier.id)
-        reader = _reader()
         while True:
             self._console.print()
             try:
                 with patch_stdout(raw=True):
-                    line = (await reader.prompt_async(handle_sigint=False)).strip()
+                    line = (await self._reader.prompt_async(handle_sigint=False)).strip()
             except CtrlCError:
                 self._note("Ctrl-D or /exit leaves.")
                 continue
@@ -84,6 +88,16 @@ class Chat:
                 return
             if line:
                 await self._attempt(line)
+
+    async def _deliver(self, result: JobResult) -> bool:
+        """Show a job's result above the prompt. During a turn it waits."""
+        if not self._reader.app.is_running:
+            return False
+        heading, _, output = printable(result.text).partition("\n")
+        text = Text.assemble((heading, "magenta"), "\n", output)
+        text.rstrip()
+        self._console.print(text, end="\n\n")
+        return True
 
     async def _attempt(self, line: str) -> None:
         command = re.fullmatch(r"(/[a-z]+)(?: +(\S+))?", line)

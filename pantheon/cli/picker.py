@@ -222,7 +222,7 @@ class Picker(App[bool]):
 
     def _tool_label(self, tool: Listed) -> Text:
         effect = tool.spec.effect if tool.spec else ""
-        note = (effect, _EFFECT_STYLES.get(effect, "yellow"))
+        note: tuple[str, str] = (effect, _EFFECT_STYLES.get(effect, "yellow"))
         if tool.reason or _pick(tool) in self._locked:
             note = ("unavailable" if tool.reason else "disabled", "red")
         return Text.assemble("  ", self._box([tool])[0], f"{printable(tool.name):<19} ", note)

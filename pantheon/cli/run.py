@@ -15,12 +15,12 @@ from pantheon.agent import Agent
 from pantheon.cli import reporting
 from pantheon.cli.flags import add_agent_flags, choices_from
 from pantheon.cli.plain_text import json_text, printable
-from pantheon.cli.turns import cancelled_by_signals, find_conversation, take_turn
+from pantheon.cli.turns import briefly, cancelled_by_signals, find_conversation, take_turn
 from pantheon.core.errors import UsageError
 from pantheon.core.event_json import usage_to_json
 from pantheon.core.events import Event, ModelResponse, Run, RunFinished, ToolFinished
 from pantheon.core.messages import Json
-from pantheon.registry.platforms import platform_agent
+from pantheon.registry.platforms import Choices, platform_agent
 from pantheon.toolsets.documents.encoding import decode_text, is_binary, unix_newlines
 
 if TYPE_CHECKING:
@@ -58,9 +58,10 @@ def _answer(args: argparse.Namespace) -> int:
     prompt = _prompt(args.prompt)
     transcript = _transcript() if sys.stderr.isatty() else None
     attended = transcript is not None and sys.stdin is not None and sys.stdin.isatty()
+    choices = choices_from(args)
     agent = platform_agent(
         "cli",
-        choices_from(args),
+        choices,
         approve=transcript.ask if transcript and attended else None,
         without_model="embedded",
         may_pause=False,
@@ -68,7 +69,7 @@ def _answer(args: argparse.Namespace) -> int:
     watcher = transcript.show if transcript and args.trace != "-" else None
     try:
         with contextlib.redirect_stdout(sys.stderr):  # What a tool prints is not the answer.
-            run = asyncio.run(_run(agent, prompt, args.resume, watcher))
+            run = asyncio.run(_run(agent, choices, prompt, args.resume, watcher))
     except asyncio.CancelledError:
         return reporting.INTERRUPTED
     finally:
@@ -83,9 +84,13 @@ def _answer(args: argparse.Namespace) -> int:
 
 
 async def _run(
-    agent: Agent, prompt: str, resume: str | None, watcher: Callable[[Event], object] | None
+    agent: Agent,
+    choices: Choices,
+    prompt: str,
+    resume: str | None,
+    watcher: Callable[[Event], object] | None,
 ) -> Run:
-    async with agent:
+    async with briefly(agent, choices):
         session = None if resume is None else (await find_conversation(agent, resume)).id
         return await cancelled_by_signals(take_turn(agent, prompt, session, watcher))
 

@@ -103,7 +103,7 @@ def _bundles(args: argparse.Namespace) -> int:
 
 
 def _call(args: argparse.Namespace) -> int:
-    from pantheon.cli.turns import cancelled_by_signals
+    from pantheon.cli.turns import briefly, cancelled_by_signals
     from pantheon.registry.platforms import platform_agent
 
     if args.toolsets is None and args.agent is None:
@@ -111,10 +111,11 @@ def _call(args: argparse.Namespace) -> int:
     # Whoever typed the call has approved it. What the policy denies stays denied.
     args.yes = True
     arguments = sys.stdin.read() if args.arguments == "-" else args.arguments
-    agent = platform_agent("cli", choices_from(args), without_model="defer", store=False)
+    choices = choices_from(args)
+    agent = platform_agent("cli", choices, without_model="defer", store=False)
 
     async def call() -> ToolResult:
-        async with agent:
+        async with briefly(agent, choices):
             return await cancelled_by_signals(agent.call_tool(args.name, arguments))
 
     try:

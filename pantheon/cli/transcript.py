@@ -76,7 +76,8 @@ class Transcript:
             self._announce(call.id)
             self._console.print(rendering.question(call))
             self._previewed.add(call.id)
-            self._held = held = []
+            held: list[ev.Event] = []
+            self._held = held
             try:
                 decision = await read_decision()
                 if decision is None:  # The prompt took the Ctrl-C that was meant for the turn.

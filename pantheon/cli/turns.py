@@ -1,9 +1,10 @@
 """Running one turn of a conversation from a terminal."""
 
 import asyncio
+import contextlib
 import signal
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, TypeVar
 
 from pantheon.agent import Agent
@@ -12,8 +13,17 @@ from pantheon.agent.runs import Order, execute
 from pantheon.agent.sessions import Session
 from pantheon.core.errors import UsageError
 from pantheon.core.events import Event, Run
+from pantheon.registry.platforms import Choices
+from pantheon.toolsets.automation.front_ends import keep_jobs
 
 T = TypeVar("T")
+
+
+@contextlib.asynccontextmanager
+async def briefly(agent: Agent, choices: Choices) -> AsyncIterator[None]:
+    """Open an agent for a command that soon exits. A job that it makes is left for the chat."""
+    async with agent, keep_jobs(agent, "cli", None, choices=choices, run=False):
+        yield
 
 
 async def take_turn(

@@ -30,7 +30,7 @@ def read_bytes(path: Path) -> bytes:
 
 def parse(data: bytes, file: str) -> Entry:
     """Return the file's top entry, or raise SettingsError with the line at fault."""
-    text = unix_newlines(decode_text(data)).removesuffix("\x1a")
+    text = plain_spaces(unix_newlines(decode_text(data))).removesuffix("\x1a")
     try:
         return _Reader(yaml.parse(text, _LOADER), file).document()
     except yaml.MarkedYAMLError as error:
@@ -39,6 +39,11 @@ def parse(data: bytes, file: str) -> Entry:
         controls = (n for n, line in enumerate(text.split("\n"), 1) if not _printable(line))
         place = Entry(file, "", next(controls, 1))
         raise place.error("This line holds a control character. Delete it.") from None
+
+
+def plain_spaces(text: str) -> str:
+    """Undo what copying from a web page does. To YAML, a no-break space is a letter."""
+    return text.replace("\u00a0", " ")
 
 
 class _Reader:
@@ -120,6 +125,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> Settings
     line = lines[number]
     if "\t" in line[: len(line) - len(line.lstrip())]:
         advice = "Indent with spaces, not tabs."
+    elif line.startswith("```"):
+        advice = "Remove the ``` lines, which belong to Markdown."
     elif "escape" in (error.problem or "") or "hexdecimal" in (error.problem or ""):
         advice = "Put text that holds backslashes in single quotes."
     elif unclosed and "${" in line:

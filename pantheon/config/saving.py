@@ -15,7 +15,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from pantheon.config.entries import Entry, SettingsError
-from pantheon.config.parsing import parse, read_bytes
+from pantheon.config.parsing import parse, plain_spaces, read_bytes
 from pantheon.config.settings import VERSION
 from pantheon.toolsets.documents.encoding import detect_encoding
 
@@ -71,7 +71,7 @@ def _span(lines: Sequence[str], top: Entry) -> tuple[int, int]:
 
 
 def _rewritten(block: str, lists: Mapping[str, Sequence[str] | None]) -> str:
-    yaml = YAML()
+    yaml, block = YAML(), plain_spaces(block)
     yaml.preserve_quotes, yaml.width = True, 4096
     _, indent, offset = load_yaml_guess_indent(block) if block else (None, None, None)
     nested = re.search(r"^( +)\w", block, re.MULTILINE)

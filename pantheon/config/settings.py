@@ -21,7 +21,7 @@ _KEYS = (
     *("version", "model", "instructions", "toolsets", "disabled_toolsets", "platform_toolsets"),
     *("bundles", "policy", "sandbox", "store", "mcpServers", "gateway"),
 )
-_SERVER_KEYS = ("command", "args", "env", "cwd", "url", "headers", "type", "disabled")
+_SERVER_KEYS = ("command", "args", "env", "cwd", "url", "headers", "type", "disabled", "enabled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +125,7 @@ def _check_spelling(entry: Entry, known: tuple[str, ...]) -> None:
         from difflib import get_close_matches
 
         folded = {name.lower(): name for name in known}
-        if close := get_close_matches(key.lower().strip(), folded, n=1, cutoff=0.75):
+        if close := get_close_matches(key.lower().strip(), folded, n=1, cutoff=0.8):
             raise each.error(f"There is no such key. Did you mean {folded[close[0]]!r}?")
         if key in ("ask", "deny", "allow"):
             raise each.error("This belongs under `policy`. Indent it there.")
@@ -160,7 +160,7 @@ def _bundle(entry: Entry) -> BundleSetting:
 
 def _is_enabled_server(entry: Entry) -> bool:
     _check_spelling(entry, _SERVER_KEYS)
-    if entry["disabled"].flag():
+    if entry["disabled"].flag() or not entry["enabled"].flag(default=True):
         return False
     if bool(entry["command"]) == bool(entry["url"]):
         raise entry.error("An MCP server needs either a `command` or a `url`.")

@@ -35,7 +35,7 @@ def referenced(text: str) -> list[str]:
 
 def secrets_among(names: Iterable[str]) -> dict[str, str]:
     """Return each variable's name by its value, less the values that plainly are no secret."""
-    secrets = {}
+    secrets: dict[str, str] = {}
     for name in names:
         value = os.environ.get(name, "").strip()
         is_path = os.path.isabs(value) and os.path.exists(value)

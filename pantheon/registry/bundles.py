@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import pantheon.hosts
 from pantheon.config.variables import redact
 from pantheon.core.errors import ToolError
 from pantheon.core.loops import on_background_loop, settled
@@ -100,22 +101,9 @@ class Member(ToolSet):
         blank = ToolSpec("", "", {"type": "object"}, refuse, Action(refuse, False), self.name)
         known = self.provider.declared or [replace(blank, name=n) for n in self.provider.tools]
         self._stand_ins = tuple(
-            replace(spec, available=refuse, toolset=self.name, identity=(self.key, spec.name))
+            replace(spec, available=refuse, toolset=self.name, identity=(id(self), spec.name))
             for spec in known
         )
-
-
-class _Sandbox(ToolSet):
-    """Closes the host that a bundle's toolsets share, after them."""
-
-    def __init__(self, folder: Path) -> None:
-        from pantheon.hosts import SandboxHost
-
-        super().__init__("sandbox")
-        self.host = SandboxHost(folder)
-
-    async def cleanup(self) -> None:
-        await self.host.close()
 
 
 class Bundle(ToolSet):
@@ -132,8 +120,7 @@ class Bundle(ToolSet):
         super().__init__(name)
         folder = Path(os.path.abspath(folder or current_workspace.get() or "."))
         self._selection, self._holders = selection, selection.catalog.holders()
-        self._sandboxes = [_Sandbox(folder)] if sandbox else []
-        host = self._sandboxes[0].host if sandbox else None
+        host = pantheon.hosts.SandboxHost(folder) if sandbox else None
         self.members = {each: Member(each, folder, host) for each in selection.providers}
         self._joined = False
         self._sources: list[Sequence[ToolSpec]] = []
@@ -155,7 +142,7 @@ class Bundle(ToolSet):
         return self._specs
 
     def _owners(self) -> Sequence[ToolSet]:
-        return [*self._sandboxes, *(o for each in self.members.values() for o in each._owners())]
+        return [owner for member in self.members.values() for owner in member._owners()]
 
     def _join(self, attached: Sequence[ToolSet]) -> None:
         if not self._joined:  # Later, another agent may be using its instances.

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from pantheon.config.settings import BundleSetting, Name
 from pantheon.core.errors import PantheonError, UsageError, did_you_mean
@@ -80,7 +80,7 @@ class Registry:
         check_fn: Callable[[], object] | None = None,
         requires_env: Sequence[str] = (),
         emoji: str = "",
-        **options: Unpack[ToolOptions],
+        **options: Any,
     ) -> None:
         """Add a tool. Registering a name again in the same toolset replaces it.
 
@@ -95,7 +95,14 @@ class Registry:
             **options: Those of `@tool`, such as `effect`.
         """
         made = compile_registration(
-            name, toolset, schema, handler, check_fn, requires_env, emoji, options
+            name,
+            toolset,
+            schema,
+            handler,
+            check_fn,
+            requires_env,
+            emoji,
+            cast(ToolOptions, options),
         )
         if (old := REGISTERED.get(name)) and old.toolset != toolset:
             raise UsageError(

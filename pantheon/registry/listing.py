@@ -41,7 +41,7 @@ async def list_tools(selection: Selection, *, start: bool = True) -> list[Listed
             specs = bundle.specs_of(provider)
             listed = [Listed(provider, spec, await spec.why_unavailable()) for spec in specs]
             if not member._tool_specs():
-                lacking = member.instance and member.instance._missing_requirement()
+                lacking = member.instance._missing_requirement() if member.instance else None
                 return [Listed(provider, None, member.problem or lacking)]
             return listed
         finally:

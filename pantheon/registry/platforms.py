@@ -97,7 +97,8 @@ def platform_agent(
     return variant(
         base,
         toolsets=_toolsets(selection, workspace, sandbox),
-        policy=platform_policy(catalog, strict=own is None),
+        # An MCP client asks its own user, going by each tool's annotations.
+        policy=platform_policy(catalog, () if platform == "mcp" else ASKED, strict=own is None),
         store=_store(platform, settings) if store else None,
         trace=sys.stdout if choices.trace == "-" else choices.trace,
         model=_model(choices, base, settings, without_model),
@@ -105,8 +106,8 @@ def platform_agent(
     )
 
 
-def platform_policy(catalog: Catalog, *, strict: bool) -> Policy:
-    """Return the policy that asks before `ASKED` effects, with the rules of the settings.
+def platform_policy(catalog: Catalog, asked: Iterable[str] = ASKED, *, strict: bool) -> Policy:
+    """Return the policy that asks before some effects, with the rules of the settings.
 
     If `strict`, a rule that looks like a misspelling is an error, since it would guard nothing.
     """
@@ -117,7 +118,7 @@ def platform_policy(catalog: Catalog, *, strict: bool) -> Policy:
     )
     if commands := saved.get("allow_commands"):
         allow.append(Policy.command(*(name.text for name in commands)))
-    return Policy(ask=[*ASKED, *ask], deny=deny, allow=allow)
+    return Policy(ask=[*asked, *ask], deny=deny, allow=allow)
 
 
 def saved_model(entry: Entry) -> Any:

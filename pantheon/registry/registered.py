@@ -4,7 +4,7 @@ import copy
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pantheon.core.errors import ToolError, UsageError
@@ -91,9 +91,10 @@ def compile_registration(
         action=_action(name, handler),
         preview=preview and _action(name, preview),
         origin=f"{getattr(handler, '__module__', '')}.{getattr(handler, '__name__', name)}",
-        **behaviour(options)
-        | {"available": available if check or extra_check or requires_env else None},
+        **behaviour(options),
     )
+    if check or extra_check or requires_env:
+        spec = replace(spec, available=available)
     variables = (requires_env,) if isinstance(requires_env, str) else tuple(requires_env or ())
     made = Registration(spec, toolset, check, variables, emoji)
     return made

@@ -91,7 +91,7 @@ def _only_agent(module: ModuleType, target: str) -> Any:
     from pantheon.agent import Agent
 
     members = vars(module).items()
-    found = {name: each for name, each in members if isinstance(each, Agent)} or {
+    found: dict[str, Any] = {name: each for name, each in members if isinstance(each, Agent)} or {
         name: each
         for name, each in members
         if isinstance(each, type) and issubclass(each, Agent) and each.__module__ == module.__name__

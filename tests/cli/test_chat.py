@@ -164,6 +164,20 @@ def test_a_conversation_and_its_history_come_back_with_resume(workdir):
     assert [len(request["messages"]) for request in server.requests] == [2, 4, 2]
 
 
+def test_jobs_run_while_a_chat_is_up_and_report_above_the_prompt(workdir):
+    job = {"command": "printf 'tick%s\\033]0;x\\007' 7", "interval_minutes": 0.01}
+    with (
+        ModelServer([say(calls=[("schedule_background_task", job)]), "Scheduled."]) as server,
+        Terminal("--toolsets", "automation", "--yes", server=server) as chat,
+    ):
+        chat.say("Keep watch")
+        chat.expect("tick7")
+        chat.say("/exit")
+
+        assert chat.exit_code() == 0
+    assert "\x1b]" not in chat.raw
+
+
 def test_run_asks_when_it_has_a_terminal(workdir):
     write = say(calls=[("write_file", {"path": "a.txt", "content": "x"})])
     with (

@@ -101,6 +101,16 @@ async def test_the_settings_hold_for_an_agents_own_toolsets_even_renamed(setting
         assert await agent.definitions() == []
 
 
+async def test_an_mcp_client_does_its_own_asking_but_the_settings_still_hold(settings, workdir):
+    settings("toolsets: [file-manager]\npolicy: {ask: [delete_file]}")
+
+    async with platform_agent("mcp", without_model="defer") as agent:
+        written = await agent.call_tool("write_file", WRITE)
+        deleted = await agent.call_tool("delete_file", {"path": "a.txt"})
+
+    assert (written.outcome, deleted.outcome) == ("success", "denied")
+
+
 async def test_each_conversation_can_have_its_own_workspace(tmp_path):
     choices = Choices(toolsets=("file",), yes=True)
     async with tools_only(choices, workspace=lambda ctx: tmp_path / ctx.session_id) as agent:

@@ -92,7 +92,7 @@ async def test_one_file_in_the_home_folder_adds_tools_of_every_kind(settings):
         ("import not_installed_anywhere", "not_installed_anywhere"),
         ("raise SystemExit(3)", "SystemExit"),
         (
-            "from pantheon.registry import registry\nregistry.register('half', 'h', {}, print)\n1/0",
+            "from pantheon.registry import *\nregistry.register('half', 'h', {}, print)\n1/0",
             "ZeroDivisionError: division by zero (",
         ),
     ],
@@ -112,7 +112,7 @@ async def test_a_broken_plugin_is_reported_and_the_rest_go_on(settings, caplog, 
 
 def test_an_installed_package_offers_a_toolset_by_entry_point(tmp_path, monkeypatch):
     (tmp_path / "acme_entry.py").write_text(
-        "from pantheon import ToolSet, tool\nclass Dice(ToolSet):\n @tool\n def roll(self): return 4"
+        "from pantheon import *\nclass Dice(ToolSet):\n @tool\n def roll(self): return 4"
     )
     info = tmp_path / "acme_entry-1.0.dist-info"
     info.mkdir()
