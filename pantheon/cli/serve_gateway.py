@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_agent_flags(parser, without=["yes"])
     actions = parser.add_subparsers(dest="action", metavar="[ACTION]", title="instead of serving")
     actions.add_parser("pair", help="serve the person who was given CODE").add_argument("code")
-    unpair = actions.add_parser("unpair", help="stop serving a paired person")
+    unpair = actions.add_parser("unpair", help="stop serving a person, and cancel their jobs")
     unpair.add_argument("who", metavar="PLATFORM:ID")
     actions.add_parser("people", help="list who is paired, and who has asked to be")
 
@@ -67,7 +67,7 @@ async def _serve(choices: Choices) -> None:
             )
             agents[channel] = await stack.enter_async_context(agent)
         stop = _stop_signal()
-        async with serving(agents, limits, folder):
+        async with serving(agents, limits, folder, choices):
             log.info("Serving %s.", ", ".join(channel.platform for channel in channels))
             await stop.wait()
             log.info("Stopping. Runs get %g s to end; signal again to skip.", limits.drain_seconds)
@@ -101,12 +101,24 @@ async def _manage_people(args: argparse.Namespace) -> None:
             await Ledger(database).post(person.address, [welcome])
             print(printable(f"{person} is served from now on."))
         elif args.action == "unpair":
-            print(printable(f"{await people.remove(args.who)} is no longer paired."))
+            person = await people.remove(args.who)
+            print(printable(f"{person} is no longer paired."))
+            _cancel_jobs(person.address.owner)
         elif everyone := await people.everyone():
             for person in everyone:
                 print(printable(f"{'waiting' if person.waiting else 'paired':<8}{person}"))
         else:
             say("Nobody is paired or waiting.")
+
+
+def _cancel_jobs(owner: str) -> None:
+    from pantheon.toolsets.automation.store import JobStore
+
+    store = JobStore()
+    for job in store.active():
+        if job.user == owner:
+            store.cancel(job.id)
+            print(printable(f"Cancelled their job {job.id}: {job.task.what}, {job.task.when}."))
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ need_module("telegram", "telegram")
 CONFIG = """
 model: {{name: openai/test, base_url: "{model}"}}
 platform_toolsets:
-  telegram: [shell]
+  telegram: [shell, automation, memory, read_file]
 gateway:
   telegram:
     api_url: {telegram}
@@ -71,24 +71,63 @@ async def command(*words):
     return await asyncio.to_thread(main, ["serve", "gateway", *words])
 
 
-async def test_a_kill_during_a_run_loses_no_message_and_repeats_no_call(start, telegram, own_home):
+async def approved(telegram, sender, tool, **args):
+    await telegram.write(sender, f"{tool} {json.dumps(args)}")
+    question = await telegram.next()
+    assert question.buttons
+    await telegram.decide(question, sender, True)
+
+
+def texts(telegram, chat):
+    return [each.text for each in telegram.sent if each.chat == chat]
+
+
+async def test_a_kill_during_a_run_loses_no_message_and_no_job(start, telegram, own_home):
     count = workspace_of(own_home / "gateway", "telegram:1001") / "count"
+    started = workspace_of(own_home / "gateway", "telegram:1002") / "started"
     gateway = await start()
-    await telegram.write(telegram.ann, 'run_command {"command": "echo ran >> count; sleep 60"}')
-    await telegram.decide(await telegram.next(), telegram.ann, True)
-    await until(lambda: count.exists() and count.read_text())
-    await telegram.write(telegram.ann, "behind it")
+    job = "[ -e started ] || { touch started; sleep 60; }; echo $((6 * 7))"
+    await approved(telegram, "1002", "schedule_background_task", command=job, interval_minutes=0.02)
+    await telegram.next()
+    await approved(telegram, "1001", "run_command", command="echo ran >> count; sleep 60")
+    await until(lambda: count.exists() and count.read_text() and started.exists())
+    await telegram.write("1001", "behind it")
     await until(lambda: not telegram.updates)  # Acknowledged: Telegram will not send it again.
     gateway.kill()
     await gateway.wait()
-    await telegram.write(telegram.ann, "while it was down")
+    await telegram.write("1001", "while it was down")
 
     await start()
 
-    assert "interrupted when the program stopped" in (await telegram.next()).text
-    assert (await telegram.next()).text == "user: behind it"
-    assert (await telegram.next()).text == "user: while it was down"
+    await until(lambda: len(texts(telegram, "1001")) == 4 and len(texts(telegram, "1002")) > 2)
+    _, interrupted, *later = texts(telegram, "1001")
+    assert "interrupted when the program stopped" in interrupted
+    assert later == ["user: behind it", "user: while it was down"]
     assert count.read_text() == "ran\n"
+    assert re.fullmatch(r"Job .*: done\n42", texts(telegram, "1002")[2])
+
+
+async def test_a_chats_memory_and_jobs_are_its_own(start, telegram, own_home):
+    await start()
+    await telegram.write("1001", 'memory {"action": "add", "text": "Ann keeps bees."}')
+    if (reply := await telegram.next()).buttons:
+        await telegram.decide(reply, "1001", True)
+        await telegram.next()
+    for chat in ("1002", "1001"):
+        await telegram.write(chat, "/new")
+        await telegram.next()
+        await telegram.write(chat, "hello")
+        await telegram.next()
+        assert ("bees" in json.dumps(start.server.requests[-1])) == (chat == "1001")
+
+    (workspace_of(own_home / "gateway", "telegram:1001") / "report.txt").write_text("honey")
+    prompt = 'send_file {"path": "report.txt"}'
+    await approved(
+        telegram, "1001", "schedule_background_task", prompt=prompt, interval_minutes=0.01
+    )
+
+    (sent, *_) = await until(lambda: [each for each in telegram.sent if each.file])
+    assert (sent.chat, sent.file) == ("1001", ("report.txt", b"honey"))
 
 
 async def test_pairing_lets_a_stranger_in_and_sigterm_drains(start, telegram, own_home, capsys):
@@ -104,8 +143,9 @@ async def test_pairing_lets_a_stranger_in_and_sigterm_drains(start, telegram, ow
     assert "You are in" in (await telegram.next()).text
 
     script = "touch started; until [ -e go ]; do sleep 0.05; done; echo [$TELEGRAM_BOT_TOKEN]"
-    await telegram.write(telegram.stranger, f"run_command {json.dumps({'command': script})}")
-    await telegram.decide(await telegram.next(), telegram.stranger, True)
+    await approved(telegram, "1666", "schedule_background_task", command="ls", interval_minutes=60)
+    await telegram.next()
+    await approved(telegram, "1666", "run_command", command=script)
     await until(started.exists)
     gateway.send_signal(signal.SIGTERM)
     await until(lambda: "Stopping" in (own_home / "gateway.log").read_text())
@@ -114,9 +154,11 @@ async def test_pairing_lets_a_stranger_in_and_sigterm_drains(start, telegram, ow
     assert await gateway.wait() == 0
     assert "[]" in telegram.sent[-1].text
     offered = {each["function"]["name"] for each in start.server.requests[0]["tools"]}
-    assert offered == {"run_command", "process", "send_file"}
+    assert offered >= {"run_command", "send_file"}
+    assert "write_file" not in offered
     assert "Traceback" not in (own_home / "gateway.log").read_text()
     assert await command("unpair", "telegram:1666") == 0
+    assert "Cancelled their job" in capsys.readouterr().out
     assert await command("unpair", "telegram:1666") == 2
 
 

@@ -26,7 +26,7 @@ class ChatToolSet(ToolSet):
         Args:
             path: The file, relative to the workspace.
         """
-        to = await self._ledger.address_of(ctx.session_id)
+        to = await self._ledger.address_of(ctx.session_id, ctx.user)
         if to is None:
             raise ToolError("This conversation is not in a chat. Name the file in your answer.")
         workspace = files.workspace_of(self._folder, to.owner)

@@ -14,6 +14,7 @@ from pantheon.serve.gateway.ledger import Ledger, Outgoing, Parcel
 from pantheon.serve.gateway.pacing import pauses
 from pantheon.serve.gateway.redaction import Redactor
 from pantheon.serve.gateway.splitting import split
+from pantheon.toolsets.automation import JobResult
 
 log = logging.getLogger("pantheon.gateway")
 
@@ -54,9 +55,18 @@ class Courier:
     async def say(self, to: Address, text: str) -> None:
         await self.post(to, self.parts(to, text))
 
-    async def post(self, to: Address, messages: Sequence[Outgoing]) -> None:
-        await self._ledger.post(to, messages)
+    async def post(
+        self, to: Address, messages: Sequence[Outgoing], once: str | None = None
+    ) -> None:
+        await self._ledger.post(to, messages, once)
         self.wake(to.key)
+
+    async def report(self, result: JobResult) -> None:
+        """Send a job's result to the chat that asked for the job."""
+        if to := await self._ledger.address_of(result.session_id, result.user):
+            await self.post(to, self.parts(to, result.text), f"{result.job_id}:{result.id}")
+        else:
+            log.warning("The job %s has no chat to report to.", result.job_id)
 
     async def fetch(self, platform: str, file: Attachment) -> bytes:
         waits = pauses(self._pause)

@@ -12,6 +12,7 @@ from pantheon.agent.agent import Agent
 from pantheon.agent.variants import variant
 from pantheon.core.errors import PantheonError
 from pantheon.core.home import home
+from pantheon.registry.platforms import Choices, platform_agent
 from pantheon.serve.gateway.channel import Channel
 from pantheon.serve.gateway.chat_tools import ChatToolSet
 from pantheon.serve.gateway.database import Database
@@ -23,6 +24,7 @@ from pantheon.serve.gateway.people import People
 from pantheon.serve.gateway.redaction import Redactor
 from pantheon.serve.gateway.turns import Turns
 from pantheon.session import file_locks
+from pantheon.toolsets.automation.front_ends import keep_jobs
 
 log = logging.getLogger("pantheon.gateway")
 
@@ -37,11 +39,18 @@ def gateway_folder() -> Path:
 
 @contextlib.asynccontextmanager
 async def serving(
-    agents: Mapping[Channel[Any], Agent], limits: Limits, folder: Path | None = None
+    agents: Mapping[Channel[Any], Agent],
+    limits: Limits,
+    folder: Path | None = None,
+    choices: Choices | None = None,
 ) -> AsyncIterator[None]:
-    """Answer on each channel with its agent, and drain when the block ends.
+    """Answer on each channel with its agent, run jobs, and drain when the block ends.
 
     An agent's toolsets get a chat's own workspace if they are attached as classes or factories.
+
+    Args:
+        choices: What `platform_agent` made the agents from. With them, the gateway and the other
+            front ends can run each other's jobs.
     """
     folder = (folder or gateway_folder()).resolve()
     channels = {channel.platform: channel for channel in agents}
@@ -75,6 +84,10 @@ async def serving(
         tasks.append(asyncio.create_task(_keep_house(ledger, courier, turns)))
         stack.push_async_callback(_cancel, tasks)
         stack.push_async_callback(courier.close, _LAST_SENDS_SECONDS)
+        build = platform_agent if choices else None
+        for platform, agent in fitted.items():
+            jobs = keep_jobs(agent, platform, courier.report, choices=choices, build=build)
+            await stack.enter_async_context(jobs)
         stack.push_async_callback(turns.drain, limits.drain_seconds)
         for key in await ledger.unanswered():
             if key.partition(":")[0] in channels:

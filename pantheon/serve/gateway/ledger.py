@@ -69,11 +69,10 @@ class Ledger(Tables):
     @transaction
     def accept(self, message: Incoming, max_waiting: int, *, queue: bool = True) -> bool | None:
         """Store a message. Return None if it came before, and False if its sender has too many."""
-        address, now = message.address, time()
+        address = message.address
         key, platform = address.key, address.platform
-        if self._sql("SELECT 1 FROM seen WHERE platform = ? AND id = ?", platform, message.id):
+        if not self._is_new(platform, message.id):
             return None
-        self._sql("INSERT INTO seen VALUES (?, ?, ?)", platform, message.id, now)
         if not queue:
             return True
         count = "SELECT count(*) FROM inbox WHERE platform = ? AND sender = ?"
@@ -89,7 +88,7 @@ class Ledger(Tables):
         self._sql(
             "INSERT INTO chats (key, platform, address, time) VALUES (?, ?, ?, ?)"
             " ON CONFLICT DO UPDATE SET address = excluded.address, time = excluded.time",
-            *(key, platform, address_to_text(address), now),
+            *(key, platform, address_to_text(address), time()),
         )
         return True
 
@@ -139,8 +138,10 @@ class Ledger(Tables):
             self._sql("UPDATE chats SET generation = generation + 1 WHERE key = ?", address.key)
 
     @transaction
-    def post(self, to: Address, messages: Sequence[Outgoing]) -> None:
-        self._post(to, messages)
+    def post(self, to: Address, messages: Sequence[Outgoing], once: str | None = None) -> None:
+        """Queue messages, unless some were queued before with the same `once`."""
+        if once is None or self._is_new("", once):
+            self._post(to, messages)
 
     @transaction
     def next_parcel(self, key: str) -> Parcel | None:
@@ -186,9 +187,13 @@ class Ledger(Tables):
         return [key for (key,) in self._sql("SELECT DISTINCT key FROM outbox")]
 
     @transaction
-    def address_of(self, session: str) -> Address | None:
-        """Return the chat that a conversation is in, or was in before it started afresh."""
+    def address_of(self, session: str, owner: str | None) -> Address | None:
+        """Return where a conversation is held or, for a job's own, where its owner last wrote."""
         rows = self._sql("SELECT address FROM chats WHERE key = ?", session.rpartition("@")[0])
+        rows = rows or self._sql(
+            "SELECT address FROM chats WHERE key = ? OR (key > ? AND key < ?) ORDER BY time DESC",
+            *(owner, f"{owner}#", f"{owner}$"),
+        )
         return address_from_text(rows[0][0]) if rows else None
 
     @transaction
@@ -208,6 +213,12 @@ class Ledger(Tables):
     @transaction
     def prune(self) -> None:
         self._sql("DELETE FROM seen WHERE time < ?", time() - _REMEMBERED_SECONDS)
+
+    def _is_new(self, platform: str, name: str) -> bool:
+        if self._sql("SELECT 1 FROM seen WHERE platform = ? AND id = ?", platform, name):
+            return False
+        self._sql("INSERT INTO seen VALUES (?, ?, ?)", platform, name, time())
+        return True
 
     def _post(self, to: Address, messages: Sequence[Outgoing]) -> None:
         for each in messages:

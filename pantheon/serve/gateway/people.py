@@ -79,6 +79,7 @@ class People(Tables):
                 "it. Someone on an `allow` list is removed in config.yaml."
             )
         self._sql("DELETE FROM people WHERE platform = ? AND sender = ?", *values)
+        self._sql("DELETE FROM inbox WHERE platform = ? AND lower(sender) = ?", *values)
         return found[0]
 
     @transaction

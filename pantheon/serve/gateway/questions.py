@@ -25,9 +25,10 @@ def describe(call: PendingCall) -> tuple[str, str | None]:
 
 
 def read_answer(text: str) -> bool | None:
-    """Return the decision if the first line is nothing else. A mail's signature may follow it."""
-    first = text.strip().partition("\n")[0]
-    return _ANSWERS.get(re.sub("[\\s.!\ufe0f\U0001f3fb-\U0001f3ff]+$", "", first[:50]).lower())
+    """Return the decision, if the text is nothing else. "Yes, but…" decides nothing."""
+    if len(text := text.strip()) > 50:
+        return None
+    return _ANSWERS.get(re.sub("[\\s.!\ufe0f\U0001f3fb-\U0001f3ff]+$", "", text).lower())
 
 
 def _shown(value: object) -> str:

@@ -1,18 +1,22 @@
 """Mail, through real dovecot and aiosmtpd."""
 
+import asyncio
 import random
+import ssl
 from email import message_from_bytes, policy
 
 import pytest
+from aiosmtpd.smtp import SMTP, AuthResult
 
 from pantheon.agent import Agent
+from pantheon.serve.gateway.channels import mail_servers
 from pantheon.serve.gateway.channels.mail_text import words
 from pantheon.serve.gateway.channels.mail_trust import is_authentic
 from pantheon.serve.gateway.gateway import serving
 from pantheon.serve.gateway.options import Limits
 from tests.serve.gateway.harness import channel_for, connection, gateway, order
 from tests.serve.gateway.platforms.base import until
-from tests.serve.gateway.platforms.email import SERVER
+from tests.serve.gateway.platforms.email import PASSWORD, SERVER
 
 
 @pytest.fixture
@@ -109,7 +113,7 @@ async def test_a_yes_to_an_earlier_mail_approves_nothing(platform, model):
         earlier = await platform.next()
         await platform.write(platform.ann, order("write_file", path="a", content="b"))
         await platform.next()
-        await platform.decide(earlier, platform.ann, True)
+        await platform.write(platform.ann, "yes", answering=earlier)
         assert "still open" in (await platform.next()).text
 
 
@@ -119,6 +123,38 @@ async def test_mail_that_came_while_the_gateway_was_down_is_answered(platform, m
     await platform.write(platform.ann, "meanwhile")
     async with gateway(platform, model=model):
         assert (await platform.next()).text == "echo meanwhile"
+
+
+@pytest.mark.filterwarnings("ignore:Requiring AUTH")
+@pytest.mark.parametrize("starttls", [False, True])
+async def test_passwords_go_over_tls_and_only_to_a_server_that_is_trusted(
+    platform, model, dovecot, monkeypatch, caplog, starttls
+):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    dovecot.certificate.configure_cert(context)
+
+    def check(server, session, envelope, mechanism, login):
+        return AuthResult(success=login.password.decode() == PASSWORD)
+
+    tls = {"tls_context": context} if starttls else {"auth_require_tls": False}
+    server = await asyncio.get_running_loop().create_server(
+        lambda: SMTP(platform, hostname=SERVER, authenticator=check, auth_required=True, **tls),
+        *("127.0.0.1", 0),
+        ssl=None if starttls else context,
+    )
+    port = server.sockets[0].getsockname()[1]
+    settings = {"imap": f"127.0.0.1:{dovecot.tls_port}", "smtp": f"127.0.0.1:{port}"}
+    if starttls:
+        settings = {"smtp": f"smtp://127.0.0.1:{port}"}
+        monkeypatch.setattr(mail_servers, "_is_local", lambda host: False)
+
+    async with gateway(platform, model=model, settings=settings, connect=False):
+        await until(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)
+        monkeypatch.setenv("SSL_CERT_FILE", str(dovecot.folder / "authority.pem"))
+        await until(lambda: "email: connected" in caplog.text)
+        await platform.write(platform.ann, "hello")
+        assert (await platform.next()).text == "echo hello"
+    server.close()
 
 
 @pytest.mark.parametrize(

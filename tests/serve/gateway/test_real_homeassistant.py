@@ -47,7 +47,7 @@ class Home:
             assert response.status == 200
             return await response.read()
 
-    async def fire(self, user, event="pantheon_message", **data):
+    async def fire(self, user, event="pantheon_message", /, **data):
         await self.request(user, "POST", f"/api/events/{event}", json=data)
         return await self.next()
 

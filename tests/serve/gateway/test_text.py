@@ -76,7 +76,8 @@ def test_text_cannot_break_out_of_its_fence():
     [
         ("Yes!", True),
         ("👍🏽", True),
-        ("NO.\n-- \nAnn", False),
+        (" NO.\n", False),
+        ("yes\nbut rename it", None),
         ("yes, but not now", None),
         ("", None),
     ],

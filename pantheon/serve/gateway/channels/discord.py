@@ -123,7 +123,7 @@ class _Client(discord.Client):
         address = Address(
             "discord", str(interaction.channel_id), "", bool(interaction.guild_id), route
         )
-        data = str((interaction.data or {}).get("custom_id", ""))
+        data = str(dict(interaction.data or ()).get("custom_id"))
         if press := pressed(str(interaction.id), address, str(interaction.user.id), data):
             await self._inbox.receive(press)
             with contextlib.suppress(ChannelError), _translated():

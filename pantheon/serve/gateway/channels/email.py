@@ -22,6 +22,7 @@ from pantheon.serve.gateway.channels.http import media_type
 from pantheon.serve.gateway.channels.mail_servers import Mailbox, submit
 from pantheon.serve.gateway.channels.mail_trust import is_authentic, is_automatic, raw_header
 from pantheon.serve.gateway.options import ChannelOptions, Secret
+from pantheon.serve.gateway.questions import read_answer
 
 log = logging.getLogger("pantheon.gateway")
 
@@ -164,6 +165,12 @@ class Email(Channel[Options]):
         question = _OWN_ID.match(answered[0]) if answered else None
         subject = _one_line(mail.get("Subject", ""))
         text = mail_text.words(mail, is_reply=ours is not None)
+        if (
+            question
+            and question["code"]
+            and read_answer(first := text.partition("\n")[0]) is not None
+        ):
+            text = first  # A signature follows it.
         route = {"subject": subject, "references": chain[:1] + chain[1:][-_REFERENCES_KEPT:]}
         return Incoming(
             f"{sender} {own[0] if own else hashlib.sha256(raw).hexdigest()}",

@@ -1,5 +1,6 @@
 """IMAP and SMTP. Everything here blocks, and a password leaves this machine only over TLS."""
 
+import base64
 import contextlib
 import imaplib
 import ipaddress
@@ -108,10 +109,13 @@ def submit(url: URL, user: str, password: str, mail: EmailMessage, to: str) -> N
                 smtp.starttls(context=context)
             smtp.ehlo_or_helo_if_needed()
             if smtp.has_extn("auth"):
-                smtp.login(user, password)
+                _authenticate(smtp, user, password)
             smtp.send_message(mail, sender.addr_spec, [to])
             with contextlib.suppress(OSError):  # The mail is accepted, and must not go again.
                 smtp.quit()
+    except smtplib.SMTPAuthenticationError as error:
+        problem = f"The SMTP server refused to log {user} in ({error.smtp_code})."
+        raise ChannelError(problem, wait=300) from None  # Or the account would be locked.
     except smtplib.SMTPRecipientsRefused as error:
         code, reason = error.recipients[to]
         raise ChannelError(f"SMTP: {code} {reason!r}.", final=code >= 500) from None
@@ -120,6 +124,16 @@ def submit(url: URL, user: str, password: str, mail: EmailMessage, to: str) -> N
         raise ChannelError(f"SMTP: {code} {error.smtp_error!r}.", final=code >= 500) from None
     except OSError as error:
         raise ChannelError(f"The SMTP server {host}:{port} failed: {error}.") from None
+
+
+def _authenticate(smtp: smtplib.SMTP, user: str, password: str) -> None:
+    if (user + password).isascii():  # smtplib takes nothing else.
+        smtp.login(user, password)
+        return
+    plain = base64.b64encode(f"\0{user}\0{password}".encode()).decode()
+    code, reason = smtp.docmd("AUTH", f"PLAIN {plain}")
+    if code != 235:
+        raise smtplib.SMTPAuthenticationError(code, reason)
 
 
 def _is_local(host: str) -> bool:

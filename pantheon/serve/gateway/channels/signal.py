@@ -29,6 +29,7 @@ from pantheon.serve.gateway.options import ChannelOptions, WebAddress, plain_id
 _STYLES = {"bold": "BOLD", "code": "MONOSPACE", "block": "MONOSPACE"}
 _MENTION = "\ufffc"
 _PASSING_CODES = (-3, -5, -32603)  # A failed connection, a rate limit, and anything unexpected.
+_PASSING_FAILURES = ("NETWORK_FAILURE", "RATE_LIMIT_FAILURE")
 _LASTING_FAILURES = ("UNREGISTERED_FAILURE", "IDENTITY_FAILURE")
 
 
@@ -91,8 +92,11 @@ class Signal(Channel[Options]):
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         answer = await self._http.json("POST", f"{self.options.url}/api/v1/rpc", json=request)
         if error := answer.get("error"):
-            lasting = any(each in json.dumps(error) for each in _LASTING_FAILURES)
-            passing = error.get("code") in _PASSING_CODES or "NETWORK_FAILURE" in json.dumps(error)
+            results = json.dumps(error.get("data"))
+            lasting = any(each in results for each in _LASTING_FAILURES)
+            passing = error.get("code") in _PASSING_CODES or any(
+                each in results for each in _PASSING_FAILURES
+            )
             raise ChannelError(f"signal-cli: {error.get('message')}", final=lasting or not passing)
         return answer.get("result")
 

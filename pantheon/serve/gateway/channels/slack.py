@@ -64,7 +64,7 @@ class Slack(Channel[Options]):
         with _translated(connecting=True):
             app = self._app(inbox, await self._web.auth_test())
             handler = AsyncSocketModeHandler(app, self.options.app_token.get_secret_value())
-            client = handler.client
+            client: Any = handler.client
             client.default_auto_reconnect_enabled = False  # It would retry with no growing pause.
             try:
                 client.wss_uri = await client.issue_new_wss_url()

@@ -63,8 +63,8 @@ class Telegram(Channel[Options]):
             try:
                 await self._bot.initialize()
             except errors.InvalidToken:
-                message = "Telegram rejected the token. Get the current one from @BotFather."
-                raise ChannelError(message, final=True) from None
+                problem = "Telegram rejected the token. Get the current one from @BotFather."
+                raise ChannelError(problem, final=True) from None
             inbox.connected()
             while True:
                 updates = await self._bot.get_updates(
@@ -139,7 +139,7 @@ class Telegram(Channel[Options]):
         if address.group and text == written and not replies:
             return None
         return Incoming(
-            f"{message.chat.id}:{message.message_id}",
+            f"{self._bot.id}:{message.chat.id}:{message.message_id}",  # Each bot counts from 1.
             address,
             str(user.id),
             text.strip(),

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import json
+import logging
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
@@ -26,6 +27,8 @@ from pantheon.serve.gateway.channels.http import Http, StatusError, media_type, 
 from pantheon.serve.gateway.markup import starred
 from pantheon.serve.gateway.options import ChannelOptions, Secret, WebAddress
 
+log = logging.getLogger("pantheon.gateway")
+
 _WEBHOOK_BYTES = 4_000_000  # Meta sends up to 3 MB at once.
 _IMAGE_BYTES = 5_000_000
 _MEDIA = ("image", "document", "audio", "video")
@@ -43,7 +46,7 @@ class Options(ChannelOptions):
     phone_number_id: str = Field(pattern=r"^\d+$")
     token: Secret
     app_secret: Secret
-    verify_token: Secret
+    verify_token: Secret = Field(min_length=12)
     host: str = "127.0.0.1"
     port: int = Field(8787, gt=0, lt=65536)
     api_url: WebAddress = "https://graph.facebook.com/v23.0"
@@ -145,6 +148,10 @@ class WhatsApp(Channel[Options]):
             # One app gets the webhooks of all of a business's numbers.
             if value.get("metadata", {}).get("phone_number_id") != self.options.phone_number_id:
                 continue
+            for status in value.get("statuses", ()):
+                for error in status.get("errors", ()):  # Such as 24 hours without a message.
+                    to, reason = status.get("recipient_id"), error.get("title")
+                    log.error("whatsapp: a message to %s was not delivered: %s.", to, reason)
             names = {c.get("wa_id"): c.get("profile", {}) for c in value.get("contacts", ())}
             for each in value.get("messages", ()):
                 if message := _message(each, names.get(each["from"], {}).get("name", "")):

@@ -16,17 +16,20 @@ from email.utils import make_msgid
 from pathlib import Path
 
 import psutil
+import trustme
 from aiosmtpd.smtp import SMTP
 
 from tests.serve.gateway.platforms.base import Platform, Sent, free_port, until
 from tests.support import missing
 
-PASSWORD, SERVER = "mail-s3cret", "mx.agent.test"
+PASSWORD, SERVER = "mail-s3cret-ü", "mx.agent.test"
 
 CONFIG = """
 protocols = imap
 listen = 127.0.0.1
-ssl = no
+ssl = yes
+ssl_cert = <{folder}/server.pem
+ssl_key = <{folder}/server.pem
 disable_plaintext_auth = no
 auth_failure_delay = 0
 base_dir = {folder}/run
@@ -54,6 +57,9 @@ service imap-login {{
   inet_listener imap {{
     port = {port}
   }}
+  inet_listener imaps {{
+    port = {tls_port}
+  }}
 }}
 """
 
@@ -65,10 +71,15 @@ class Dovecot:
         user = pwd.getpwnam("nobody") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
         self.folder, self.port = Path(tempfile.mkdtemp(prefix="dovecot")), free_port()
         self.folder.chmod(0o755)
+        self.tls_port, authority = free_port(), trustme.CA()
+        self.certificate = authority.issue_cert("127.0.0.1")
+        self.certificate.private_key_and_cert_chain_pem.write_to_path(self.folder / "server.pem")
+        authority.cert_pem.write_to_path(self.folder / "authority.pem")
         (self.folder / "mail").mkdir()
         os.chown(self.folder / "mail", user.pw_uid, user.pw_gid)
         who = {"user": user.pw_name, "group": grp.getgrgid(user.pw_gid).gr_name}
         who |= {"uid": user.pw_uid, "gid": user.pw_gid, "password": PASSWORD}
+        who["tls_port"] = self.tls_port
         (self.folder / "conf").write_text(CONFIG.format(folder=self.folder, port=self.port, **who))
         self.process = subprocess.Popen([program, "-F", "-c", self.folder / "conf"])
         return self
@@ -176,7 +187,7 @@ class Email(Platform):
 
     def _append(self, content):
         with imaplib.IMAP4("127.0.0.1", self.dovecot.port) as imap:
-            imap.login(self.address, PASSWORD)
+            imap.authenticate("PLAIN", lambda _: f"\0{self.address}\0{PASSWORD}".encode())
             imap.append("INBOX", None, None, content)
 
     def acts_on(self, sent):
