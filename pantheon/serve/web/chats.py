@@ -1,0 +1,221 @@
+"""The web app's conversations. Their runs belong to the server, and outlive any request."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
+
+from pantheon.agent import Agent
+from pantheon.agent.conversations import DELEGATED, new_id
+from pantheon.agent.prompts import PromptLike
+from pantheon.agent.runs import Order, execute, holding
+from pantheon.agent.state import RunState
+from pantheon.core import events as ev
+from pantheon.core.errors import PantheonError, SessionBusyError, SessionError
+from pantheon.core.messages import Json
+from pantheon.core.text import shorten
+from pantheon.pipeline.policy import Decision
+from pantheon.serve.web import switches
+from pantheon.serve.web.feed import Feed, Position
+from pantheon.session.conversation import Conversation
+from pantheon.session.store import SessionInfo
+from pantheon.toolsets.automation.records import JobResult
+
+log = logging.getLogger("pantheon")
+
+_JOB_RESULT_CHARS = 10_000
+
+
+class UnknownConversationError(SessionError):
+    """No conversation of the web app has this id."""
+
+
+@dataclass(slots=True, eq=False)
+class _Run:
+    """A run in progress.
+
+    Attributes:
+        started: Gets the position that its events follow, or the reason why it cannot start.
+        decided: Decisions that came while it ran. It goes on with them when it pauses.
+        ending: Its last event is out, so a client may already be asking for the next run.
+    """
+
+    started: asyncio.Future[Position]
+    task: asyncio.Task[None] = field(init=False)
+    conversation: Conversation | None = None
+    decided: dict[str, Decision] = field(default_factory=dict)
+    ending: bool = False
+
+
+class Chats:
+    """The conversations in an agent's store that belong to no particular user."""
+
+    def __init__(self, agent: Agent) -> None:
+        store = agent._settings().resources.conversations.store
+        assert store is not None
+        self.agent, self._store = agent, store
+        self._runs: dict[str, _Run] = {}
+        self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
+        self._titles: dict[str, str] = {}
+
+    async def create(self, disabled: Collection[str]) -> str:
+        await self.switch_off(session_id := new_id(), disabled)
+        return session_id
+
+    async def find(self, session_id: str) -> SessionInfo:
+        info = await self._store.info(session_id)
+        if info is None or not _is_ours(info):
+            raise UnknownConversationError(f"There is no conversation {session_id[:80]!r}.")
+        return info
+
+    async def summaries(self, offset: int, limit: int) -> tuple[list[Json], int]:
+        """Return a page of conversations, last used first, and how many there are."""
+        every = [info for info in await self._store.sessions() if _is_ours(info)]
+        for info in (page := every[offset : offset + limit]):
+            if not self._titles.get(info.id):
+                with contextlib.suppress(SessionError):  # It has just been deleted.
+                    self._titles[info.id] = (await self.agent.session(info.id)).title
+        return [self._summary(info, self._titles.get(info.id, "")) for info in page], len(every)
+
+    async def details(self, session_id: str) -> Json:
+        info, session = await self.find(session_id), await self.agent.session(session_id)
+        asked = (ev.ApprovalRequested("", "", call).to_json() for call in session.pending)
+        keys = ("call_id", "tool_name", "args", "preview", "effect", "toolset")
+        return self._summary(replace(info, status=session.status), session.title) | {
+            "pending": [{key: call[key] for key in keys} for call in asked],
+            "disabled_toolsets": switches.disabled_in(session.events),
+        }
+
+    def feed(self, session_id: str) -> Feed:
+        """Return a conversation's feed, which lasts while a run or a reader holds it."""
+        return self._feeds.setdefault(session_id, Feed(session_id, self._store))
+
+    async def send(self, session_id: str, prompt: PromptLike) -> Position:
+        """Start a run, and return the position that its events follow."""
+        if await self._in_progress(session_id):
+            raise _busy()
+        return await self._start(session_id, Order(prompt))
+
+    async def resume(self, session_id: str, decisions: Mapping[str, Decision]) -> Position:
+        """Go on with a conversation. A call may be decided while other calls still run."""
+        if (run := await self._in_progress(session_id)) is None:
+            return await self._start(session_id, Order(decisions=decisions))
+        if run.conversation is None or not decisions:
+            raise _busy()
+        undecided = {call.id for call in run.conversation.pending} - run.decided.keys()
+        if unknown := decisions.keys() - undecided:
+            raise SessionError(f"No call {min(unknown)!r} is pending. It may be decided already.")
+        run.decided |= decisions
+        return Position(run.conversation.length)
+
+    async def stop(self, session_id: str) -> None:
+        """Cancel the run, if there is one, and wait until it has ended."""
+        if run := await self._in_progress(session_id):
+            run.task.cancel()
+            await asyncio.wait([run.task])
+
+    async def switch_off(self, session_id: str, toolsets: Collection[str]) -> None:
+        """Set which toolsets are off, from the next request to the model on."""
+        async with self._holding(session_id) as state:
+            saved = ev.StateSaved(*state.journal.source, switches.KEY, sorted(set(toolsets)))
+            await state.journal.record(saved)
+
+    async def deliver(self, result: JobResult) -> bool:
+        """Add a job's result to the conversation that made the job, or return False for later."""
+        if result.session_id in self._runs:
+            return False
+        with contextlib.suppress(UnknownConversationError):  # `pantheon jobs` still has it.
+            await self.find(result.session_id)
+            async with self._holding(result.session_id) as state:
+                text = shorten(result.text, _JOB_RESULT_CHARS)
+                await state.tell(f"From a background job, not from the user:\n{text}")
+        return True
+
+    async def delete(self, session_id: str) -> None:
+        await self.stop(session_id)
+        await self.agent.delete(session_id)
+        self._titles.pop(session_id, None)
+        if feed := self._feeds.pop(session_id, None):
+            feed.close()
+
+    async def close(self) -> None:
+        """Stop every run, and then end every stream."""
+        while self._runs:
+            await asyncio.gather(*map(self.stop, list(self._runs)))
+        for feed in list(self._feeds.values()):
+            feed.close()
+
+    def _summary(self, info: SessionInfo, title: str) -> Json:
+        status: str = info.status
+        if run := self._runs.get(info.id):
+            status = status if run.ending else "running"
+        elif status == "running":
+            status = "interrupted"
+        times = {"created": info.created, "updated": info.updated}
+        return {"id": info.id, "title": title, "status": status, **times}
+
+    @contextlib.asynccontextmanager
+    async def _holding(self, session_id: str) -> AsyncIterator[RunState]:
+        """Hold a conversation beside any run, with what is recorded going to its feed."""
+        feed = self.feed(session_id)
+        order = Order(watcher=lambda event: feed.publish(event, state.conversation.length))
+        async with holding(self.agent._settings(), session_id, order, run=False) as state:
+            yield state
+
+    async def _in_progress(self, session_id: str) -> _Run | None:
+        """Return the run, after waiting for one that is only starting or ending."""
+        while run := self._runs.get(session_id):
+            if run.started.done() and not run.ending:
+                return run
+            await asyncio.wait([run.task if run.ending else run.started])
+        return None
+
+    async def _start(self, session_id: str, order: Order) -> Position:
+        run = self._runs[session_id] = _Run(asyncio.get_running_loop().create_future())
+        run.task = asyncio.create_task(self._drive(session_id, run, order))
+        return await asyncio.shield(run.started)
+
+    async def _drive(self, session_id: str, run: _Run, order: Order) -> None:
+        feed = self.feed(session_id)
+        try:
+            async with self._holding(session_id) as state:
+                run.conversation = state.conversation
+                await self._converse(state, run, feed, replace(order, session=session_id))
+        except Exception as error:  # Once a run has started, its `run-end` event has the reason.
+            if not run.started.done():
+                run.started.set_exception(error)
+            elif not isinstance(error, PantheonError):
+                log.exception("A run failed.")
+        finally:
+            feed.running = False
+            run.started.cancel()
+            del self._runs[session_id]
+
+    async def _converse(self, state: RunState, run: _Run, feed: Feed, order: Order) -> None:
+        conversation = state.conversation
+
+        def watch(event: ev.Event) -> None:
+            if isinstance(event, ev.RunStarted) and not run.started.done():
+                run.started.set_result(Position(conversation.length - 1))
+            elif isinstance(event, ev.RunFinished):
+                run.ending = not (event.status == "paused" and run.decided)
+            feed.running = not run.ending
+            feed.publish(event, conversation.length)
+
+        only = switches.tool_filter(conversation, state.settings.tool_filter)
+        settings, order = replace(state.settings, tool_filter=only), replace(order, watcher=watch)
+        await execute(settings, order)
+        while not run.ending:
+            due = [call.id for call in conversation.pending if call.id in run.decided]
+            decisions, run.decided = {call_id: run.decided[call_id] for call_id in due}, {}
+            await execute(settings, replace(order, prompt=None, decisions=decisions))
+
+
+def _is_ours(info: SessionInfo) -> bool:
+    return info.user is None and info.length > 0 and DELEGATED not in info.id
+
+
+def _busy() -> SessionBusyError:
+    return SessionBusyError("A run is in progress in this conversation. Wait for it, or stop it.")
