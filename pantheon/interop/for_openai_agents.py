@@ -1,0 +1,37 @@
+"""Toolsets in the OpenAI Agents SDK."""
+
+import base64
+from typing import Any
+
+from agents import FunctionTool, ToolOutputImage, ToolOutputText
+
+from pantheon.agent.own_tools import own_spec
+from pantheon.core.messages import Image
+from pantheon.interop.loans import Loan, portable_schema
+from pantheon.toolset.spec import ToolSpec
+
+
+def function_tool(loan: Loan, spec: ToolSpec) -> FunctionTool:
+    async def invoke(_: object, arguments: str) -> Any:
+        result = await loan.call_in_turn(spec, arguments)
+        if not result.images:
+            return result.content
+        return [ToolOutputText(text=result.content), *map(_picture, result.images)]
+
+    async def is_offered(*_: object) -> bool:
+        return spec.name in await loan.tools()
+
+    comes_and_goes = spec.available or spec.filters or spec is own_spec("read_artifact")
+    return FunctionTool(
+        name=spec.name,
+        description=spec.description,
+        params_json_schema=portable_schema(spec),
+        on_invoke_tool=invoke,
+        strict_json_schema=False,  # Strict mode would make every optional argument required.
+        is_enabled=is_offered if comes_and_goes else True,
+    )
+
+
+def _picture(image: Image) -> ToolOutputImage:
+    data = base64.b64encode(image.data).decode()
+    return ToolOutputImage(image_url=f"data:{image.media_type};base64,{data}")

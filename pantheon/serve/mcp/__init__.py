@@ -1,0 +1,1 @@
+"""An agent's tools, served over the Model Context Protocol."""

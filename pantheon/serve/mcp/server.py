@@ -1,0 +1,152 @@
+"""Answering a client's requests, whatever carries them."""
+
+import asyncio
+import functools
+import json
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeAlias, TypeVar
+
+import anyio
+from mcp import MCPError, types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from pantheon.agent import Agent
+from pantheon.core.errors import PantheonError, UsageError
+from pantheon.core.events import PendingCall
+from pantheon.core.messages import ToolResult
+from pantheon.interop.outlet import Outlet
+from pantheon.pipeline.policy import Decision, Deny
+from pantheon.serve.mcp.shapes import listed, returned
+from pantheon.serve.version import own_version
+
+T = TypeVar("T")
+Request: TypeAlias = ServerRequestContext[Any, Any]
+
+_PROGRESS_BACKLOG = 1000
+_CANNOT_ASK = "the server's policy wants this call approved, and this client cannot ask anyone."
+
+
+class Visitor(Outlet):
+    """One client. `told` holds the names of the tools as it last heard them."""
+
+    told: list[str] | None = None
+
+
+class ToolServer(Server[Any]):
+    """Serves each request from the conversation that `visitor_for` picks for it."""
+
+    def __init__(
+        self, agent: Agent, instructions: str, visitor_for: Callable[[Request], Visitor]
+    ) -> None:
+        self._changes = InMemorySubscriptionBus()
+        super().__init__(
+            agent.name,
+            version=own_version(),
+            instructions=instructions or None,
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+            on_subscriptions_listen=ListenHandler(self._changes),
+        )
+        self._agent, self._visitor_for = agent, visitor_for
+
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        return super().create_initialization_options(NotificationOptions(tools_changed=True))
+
+    async def _list(self, request: Request, _: object) -> types.ListToolsResult:
+        visitor = self._visitor_for(request)
+        tools = await _in_own_task(visitor.tools())
+        visitor.told = list(tools)
+        return types.ListToolsResult(tools=[listed(spec) for spec in tools.values()])
+
+    async def _call(
+        self, request: Request, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        visitor = self._visitor_for(request)
+        wanted = request.meta is not None and request.meta.get("progress_token") is not None
+        progress = _Progress(request) if wanted else None
+
+        async def call() -> tuple[ToolResult, list[str]]:
+            approve = self._agent._settings().approve or functools.partial(_ask, request)
+            with self._agent._changed(approve=approve):
+                result = await visitor.call(params.name, params.arguments, progress)
+            if progress is not None:
+                await progress.sent()
+            return result, list(await visitor.tools())
+
+        result, names = await _in_own_task(call())
+        if visitor.told not in (None, names):
+            visitor.told = names
+            await self._announce_change(request)
+        return returned(result)
+
+    async def _announce_change(self, request: Request) -> None:
+        if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            await self._changes.publish(ToolsListChanged())
+        else:  # On the call's own stream, it arrives before the result.
+            notice = types.ToolListChangedNotification()
+            await request.session.send_notification(notice, request.request_id)
+
+
+async def opening_instructions(visitor: Visitor) -> str:
+    """Return the toolsets' instructions, or raise UsageError if there is no tool to serve."""
+    if not await visitor.tools():
+        raise UsageError("There are no tools to serve. `pantheon check TARGET` may say why.")
+    return await visitor.instructions()
+
+
+class _Progress:
+    """Sends a call's progress in order. What a slow client cannot keep up with is dropped."""
+
+    def __init__(self, request: Request) -> None:
+        self._session = request.session
+        self._waiting: list[str] = []
+        self._count = 0
+        self._sender: asyncio.Task[None] | None = None
+
+    def __call__(self, text: str) -> None:
+        if len(self._waiting) < _PROGRESS_BACKLOG:
+            self._waiting.append(text)
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send())
+
+    async def sent(self) -> None:
+        if self._sender is not None:
+            await self._sender
+
+    async def _send(self) -> None:
+        while self._waiting:
+            self._count += 1
+            await self._session.report_progress(self._count, message=self._waiting.pop(0))
+
+
+async def _ask(request: Request, call: PendingCall) -> Decision:
+    session = request.session
+    forms = types.ElicitationCapability(form=types.FormElicitationCapability())
+    able = session.check_client_capability(types.ClientCapabilities(elicitation=forms))
+    if not (able and session.can_send_request):
+        return Deny(_CANNOT_ASK)
+    details = call.preview or json.dumps(call.args, ensure_ascii=False, indent=2)
+    answer = await session.elicit_form(
+        f"Allow {call.tool_name}?\n\n{details}",
+        {"type": "object", "properties": {}},
+        request.request_id,
+    )
+    return answer.action == "accept"
+
+
+async def _in_own_task(work: Coroutine[Any, Any, T]) -> T:
+    """The SDK cancels a handler again at every await, which would cut a tool's cleanup short."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([task])
+        raise
+    except PantheonError as error:  # The SDK would say only "Internal server error".
+        raise MCPError(types.INTERNAL_ERROR, str(error)) from error

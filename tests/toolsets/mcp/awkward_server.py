@@ -1,0 +1,72 @@
+"""A server that does what real ones do wrong. It uses no SDK, since an SDK would refuse to."""
+
+import json
+import os
+import sys
+
+LONG = "x" * 79
+EITHER = {
+    "oneOf": [
+        {"type": "object", "properties": {key: {"type": "string"}}, "required": [key]}
+        for key in ("isbn", "author")
+    ]
+}
+FOREIGN = {"type": "object", "properties": {"word": {"type": "string", "pattern": r"^\p{L}+$"}}}
+PLAIN = ["cal.add", "cal/add", LONG + "a", LONG + "b", "pid", "reply", "flood", "die", "hang"]
+tools = [{"name": name, "inputSchema": {}} for name in [*PLAIN, "grow", "cancelled"]]
+tools += [
+    {"name": "find", "inputSchema": EITHER},
+    {"name": "spell", "inputSchema": FOREIGN},
+    {"name": "read", "inputSchema": {}, "annotations": {"readOnlyHint": True}},
+]
+cancelled = []
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def call(name, arguments, token):
+    text = name
+    if name == "reply":
+        return arguments
+    if name == "hang":
+        send(method="notifications/progress", params={"progressToken": token, "progress": 1})
+        return None
+    if name == "die":
+        sys.exit("out of memory")
+    if name == "flood":
+        print("e" * 1_000_000, file=sys.stderr, flush=True)
+        text = "r" * 1_000_000
+    if name == "grow":
+        tools.append({"name": "grown", "inputSchema": {}})
+        send(method="notifications/tools/list_changed")
+    text = {"pid": str(os.getpid()), "cancelled": str(len(cancelled))}.get(name, text)
+    return {"content": [{"type": "text", "text": text}]}
+
+
+def answer(method, params):
+    if method == "initialize":
+        return {
+            "protocolVersion": "2025-03-26",
+            "capabilities": {"tools": {"listChanged": True}},
+            "serverInfo": {"name": "awkward", "version": "1"},
+            "instructions": "Mind the gap.",
+        }
+    if method == "tools/list":
+        at = int(params.get("cursor", 0))
+        more = {"nextCursor": str(at + 2)} if tools[at + 2 :] or "endless" in sys.argv else {}
+        return {"tools": tools[at : at + 2], **more}
+    if method == "tools/call":
+        return call(params["name"], params["arguments"], params["_meta"].get("progressToken"))
+    if method == "notifications/cancelled":
+        cancelled.append(params)
+    return None
+
+
+if __name__ == "__main__":
+    print("Server started!", flush=True)
+    for line in sys.stdin:
+        request = json.loads(line)
+        if (result := answer(request["method"], request.get("params") or {})) is not None:
+            send(id=request["id"], result=result)
