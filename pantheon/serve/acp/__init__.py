@@ -1,0 +1,1 @@
+"""An agent in an editor, over the Agent Client Protocol."""
