@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from datetime import datetime, time
+from functools import cache
 from typing import Any
 
 from pantheon.toolsets.documents.encoding import unix_newlines
@@ -14,30 +15,39 @@ _ESCAPED_CHARACTER = re.compile(r"_x(00[0-7][0-9A-Fa-f])_")
 
 def xlsx_lines(data: bytes) -> Iterator[str]:
     """Yield each sheet under a `[Sheet NAME]` line, and each row in use as `row N: a | b`."""
+    for sheet, rows in xlsx_sheets(data):
+        hidden = "" if sheet.sheet_state == "visible" else ", hidden"
+        yield f"[Sheet {sheet.title}{hidden}]\n"
+        for number, row in rows:
+            texts = [cell_text(cell).replace("\n", "\\n").replace("|", "\\|") for cell in row]
+            while texts and not texts[-1]:
+                texts.pop()
+            if texts:
+                yield f"row {number}: {' | '.join(texts)}\n"
+
+
+def xlsx_sheets(data: bytes) -> list[tuple[Any, Iterator[tuple[int, Any]]]]:
+    """Return each sheet with its numbered rows of cells. A formula gives its stored result."""
     from openpyxl import load_workbook
 
-    with parsing("Excel workbook"):
-        # openpyxl gives a formula or its stored result, never both. A workbook that a script
-        # wrote has no results, and there the formula is all there is to show.
-        book = load_workbook(io.BytesIO(data), read_only=True, keep_links=False)
-        computed = None
-        for sheet in book.worksheets:
-            hidden = "" if sheet.sheet_state == "visible" else ", hidden"
-            yield f"[Sheet {sheet.title}{hidden}]\n"
-            results = None
+    # openpyxl gives a formula or its stored result, never both. A workbook that a script
+    # wrote has no results, and there the formula is all there is to show.
+    @cache
+    def book(computed: bool) -> Any:
+        return load_workbook(io.BytesIO(data), read_only=True, keep_links=False, data_only=computed)
+
+    def rows(sheet: Any) -> Iterator[tuple[int, Any]]:
+        results = None
+        with parsing("Excel workbook"):
             for number, row in _rows(sheet):
                 if any(cell.data_type == "f" for cell in row):
-                    computed = computed or load_workbook(
-                        io.BytesIO(data), read_only=True, keep_links=False, data_only=True
-                    )
-                    results = results or _rows(computed[sheet.title])
+                    results = results or _rows(book(True)[sheet.title])
                     stored = next(cells for at, cells in results if at == number)
                     row = [_result(*pair) for pair in zip(row, stored, strict=True)]
-                texts = [_cell_text(cell) for cell in row]
-                while texts and not texts[-1]:
-                    texts.pop()
-                if texts:
-                    yield f"row {number}: {' | '.join(texts)}\n"
+                yield number, row
+
+    with parsing("Excel workbook"):
+        return [(sheet, rows(sheet)) for sheet in book(False).worksheets]
 
 
 def _rows(sheet: Any) -> Iterator[tuple[int, Any]]:
@@ -49,7 +59,8 @@ def _result(formula: Any, stored: Any) -> Any:
     return formula if stored.value is None and stored.data_type != "str" else stored
 
 
-def _cell_text(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
+    """Return a cell's value as the person who typed it would write it."""
     value = cell.value
     if value is None:
         return ""
@@ -66,4 +77,4 @@ def _cell_text(cell: Any) -> str:
         return f"{value:.15g}"
     text = str(getattr(value, "text", value))  # An array formula is an object.
     text = _ESCAPED_CHARACTER.sub(lambda found: chr(int(found[1], 16)), text)
-    return unix_newlines(text).strip().replace("\n", "\\n").replace("|", "\\|")
+    return unix_newlines(text).strip()
