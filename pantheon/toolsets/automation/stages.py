@@ -92,12 +92,12 @@ async def _clear_command(ctx: Context[Any], task: Task, spec: ToolSpec) -> bool:
     state = cast(Access, agent_of(ctx)).run_state
     args = spec.validate(_shell_args(task))
     pending = PendingCall(ctx.call_id, spec.name, args, None, spec.effect, spec.toolset)
-    verdict = await judge(state.settings.policies, spec, pending)
-    if verdict == "deny":
+    verdicts = [await judge(policy, spec, pending) for policy in state.settings.policies]
+    if "deny" in verdicts:
         raise ToolError("The policy denies this shell command, so no job may run it either.")
     if ctx.call_id in state.conversation.decisions:
         return True
-    if verdict == "allow":
+    if "ask" not in verdicts:
         return False
     offered = state.offer.shown
     if any(name in offered and _breeds(offered[name]) for name in state.conversation.remembered):
@@ -122,6 +122,8 @@ async def stage(settings: Settings, job: Job) -> AsyncIterator["Stage"]:
         policies=(*settings.policies, *policies),
         deps=None,
         approve=None,
+        callers_approvers=(),
+        turn=None,
         may_pause=False,
         traces=(),
     )
