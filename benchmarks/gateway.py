@@ -9,11 +9,11 @@ waves, and memory is read after each wave's chats have been unloaded.
 import argparse
 import asyncio
 import gc
+import os
 import random
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import psutil
 
@@ -90,13 +90,13 @@ async def wave(channel, chats):
     return lost, wrong
 
 
-async def measure(count, idle_seconds, folder):
+async def measure(count, idle_seconds):
     chats = [f"chat{number}" for number in range(count)]
     channel = InMemory(ChannelOptions(allow=chats))
     agent = Agent("benchmark", model=Recite(), toolsets=[lambda: FileManagerToolSet("files")])
     lost = wrong = 0
     memory, busy = [], 0.0
-    async with agent, serving({channel: agent}, Limits(idle_seconds=idle_seconds), folder):
+    async with agent, serving({channel: agent}, Limits(idle_seconds=idle_seconds)):
         for number in range(WAVES):
             start = time.perf_counter()
             missing, crossed = await wave(channel, chats[number::WAVES])
@@ -122,8 +122,9 @@ def main():
     args = parser.parse_args()
     random.seed(0)
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["PANTHEON_HOME"] = folder
         idle_seconds = 1e9 if args.never_unload else IDLE_SECONDS
-        return 0 if asyncio.run(measure(args.chats, idle_seconds, Path(folder))) else 1
+        return 0 if asyncio.run(measure(args.chats, idle_seconds)) else 1
 
 
 if __name__ == "__main__":

@@ -66,15 +66,16 @@ async def _serve(choices: Choices) -> None:
                 settings=settings,
             )
             agents[channel] = await stack.enter_async_context(agent)
-        stop = _stop_signal()
+        stop = stack.enter_context(_stop_signal())
         async with serving(agents, limits, folder, choices):
             log.info("Serving %s.", ", ".join(channel.platform for channel in channels))
             await stop.wait()
             log.info("Stopping. Runs get %g s to end; signal again to skip.", limits.drain_seconds)
 
 
-def _stop_signal() -> asyncio.Event:
-    """Return an event that SIGTERM or Ctrl-C sets. A second signal cuts the draining short."""
+@contextlib.contextmanager
+def _stop_signal() -> Iterator[asyncio.Event]:
+    """Yield an event that SIGTERM or Ctrl-C sets. A second signal cuts the draining short."""
     loop, task, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
 
     def on_signal() -> None:
@@ -82,9 +83,11 @@ def _stop_signal() -> asyncio.Event:
             task.cancel()
         stop.set()
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
-    return stop
+    with contextlib.ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            before = signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
+            stack.callback(signal.signal, number, before)
+        yield stop
 
 
 async def _manage_people(args: argparse.Namespace) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -31,10 +32,10 @@ gateway:
 def obey(body):
     """Make the call that a message spells out, and otherwise repeat the last thing heard."""
     heard = [each for each in body["messages"] if not str(each.get("content")).startswith("[These")]
-    last = heard[-1]
-    if last["role"] == "user" and (found := re.fullmatch(r"(\w+) (\{.*\})", last["content"])):
+    role, content = heard[-1]["role"], str(heard[-1]["content"])
+    if role == "user" and (found := re.fullmatch(r"(\w+) (\{.*\})", content)):
         return say(calls=[(found[1], json.loads(found[2]))])
-    return f"{last['role']}: {last['content']}"
+    return f"{role}: {content}"
 
 
 @pytest.fixture
@@ -184,3 +185,12 @@ def test_a_mistake_in_the_settings_is_named(own_home, capsys, monkeypatch, secti
     error = capsys.readouterr().err
     assert message in error
     assert "s3cret" not in error
+
+
+def test_an_sdk_is_imported_only_for_its_own_channel():
+    script = (
+        "import sys, pantheon.serve.gateway.gateway, pantheon.serve.gateway.channels.email\n"
+        "assert not {'telegram', 'discord', 'slack_bolt', 'slack_sdk'} & sys.modules.keys()"
+    )
+
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

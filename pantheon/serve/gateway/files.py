@@ -1,5 +1,6 @@
 """A chat's workspace, and the files that enter and leave it."""
 
+import contextlib
 import hashlib
 import itertools
 import os
@@ -39,7 +40,7 @@ def receive(workspace: Path, name: str, data: bytes) -> list[str | Image]:
         name = f"{stem}{suffix}" if number == 1 else f"{stem}-{number}{suffix}"
         if not os.path.lexists(folder / name):
             break
-    with (folder / name).open("xb") as file:
+    with open(folder / name, "xb", opener=_following_no_link) as file:
         file.write(data)
     note = f"The user sent a file, which is saved as {_RECEIVED}/{name}"
     try:
@@ -59,7 +60,7 @@ def read(workspace: Path, path: str, limit: int) -> bytes:
         real = _inside(workspace, path)
         if not real.is_file():
             raise ToolError(f"There is no file {path!r} in the workspace. Create it first.")
-        with real.open("rb") as file:
+        with open(real, "rb", opener=_following_no_link) as file:
             data = file.read(limit + 1)
     except (OSError, ValueError, RuntimeError) as error:
         raise ToolError(f"{path!r} cannot be read: {error}") from error
@@ -75,3 +76,17 @@ def _inside(workspace: Path, path: str) -> Path:
     if not real.is_relative_to(workspace.resolve()):
         raise ToolError(f"{path!r} is outside the workspace.")
     return real
+
+
+def _following_no_link(path: str | Path, flags: int) -> int:
+    """Open a resolved path. A sandboxed process may have put a link in it since it was checked."""
+    if os.open not in os.supports_dir_fd:
+        return os.open(path, flags, 0o666)
+    *folders, name = Path(path).parts
+    passing = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    with contextlib.ExitStack() as opened:
+        parent = None
+        for folder in folders:
+            parent = os.open(folder, passing, dir_fd=parent)
+            opened.callback(os.close, parent)
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=parent)

@@ -6,6 +6,7 @@ import imaplib
 import ipaddress
 import re
 import smtplib
+import socket
 import ssl
 from collections.abc import Iterator
 from email.message import EmailMessage
@@ -71,6 +72,8 @@ class Mailbox:
             self._imap.uid("STORE", str(number), "+FLAGS.SILENT", r"(\Seen)")
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):  # First, or a read that hangs would hold up the rest.
+            self._imap.socket().shutdown(socket.SHUT_RDWR)
         with contextlib.suppress(OSError):
             self._imap.shutdown()
 
