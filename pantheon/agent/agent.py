@@ -31,6 +31,7 @@ from pantheon.toolset.base import ToolSet, specs_html
 from pantheon.toolset.context import Context
 from pantheon.toolset.decorators import ToolOptions, check_options
 from pantheon.toolset.functions import function_spec
+from pantheon.toolset.tool_class import Tool, class_spec
 
 if TYPE_CHECKING:
     from pantheon.session.store import Store
@@ -128,7 +129,9 @@ class Agent:
         check_options(options)
 
         def add(function: Any) -> Any:
-            self._base.toolbox.add_function(function_spec(function, options))
+            is_class = isinstance(function, type) and issubclass(function, Tool)
+            spec = class_spec(function, options) if is_class else function_spec(function, options)
+            self._base.toolbox.add_function(spec)
             return function
 
         return add if function is None else add(function)
@@ -170,10 +173,10 @@ class Agent:
         """Continue the agent's own conversation. Each `user` has their own."""
         return await self.run(prompt, session=self._chat_id(options.get("user")), **options)
 
-    def new_chat(self) -> None:
-        """Make the next `chat` start afresh."""
-        self._base.resources.finished_sessions += self._chats.values()
-        self._chats = {}
+    def new_chat(self, *, user: str | None = None) -> None:
+        """Make the next `chat` of this user start afresh."""
+        if session_id := self._chats.pop(user, None):
+            self._base.resources.finished_sessions.append(session_id)
 
     def stream(
         self,
@@ -186,6 +189,8 @@ class Agent:
 
         The first is a `RunStarted` with the session id, the last a `RunFinished` with the `run`.
         """
+        for key in options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(f"stream() got an unexpected keyword argument {key!r}")
         session = options.get("session")
         if (prompt is None) == (decisions is None) or (prompt is None and session is None):
             raise UsageError("Give `stream` a prompt, or else `session=` and `decisions=`.")
@@ -230,9 +235,12 @@ class Agent:
         self, *, session: str | None = None, user: str | None = None, deps: Any = None
     ) -> list[Json]:
         """Return the offered tools in OpenAI's chat format."""
-        settings, session = self._settings(deps), session or self._chat_id(user)
-        async with holding(settings, session, Order(user=user), run=False) as state:
+        settings, session_id = self._settings(deps), session or self._chat_id(user)
+        only_looking = session is None and not settings.toolbox.is_open_for(session_id)
+        async with holding(settings, session_id, Order(user=user), run=False) as state:
             await state.refresh_offer()
+        if only_looking and session_id not in settings.resources.active:
+            await settings.toolbox.end(session_id)  # The chat's own must get the chat's `deps`.
         functions = (
             {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
             for spec in state.offer.shown.values()
@@ -347,13 +355,14 @@ class Agent:
         await uninterrupted(self._base.resources.close())
 
     async def __aenter__(self) -> Self:
+        await self._base.toolbox.start(Context(_agent=Unattended(self._base)))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
     def __enter__(self) -> Self:
-        return self
+        return block_on(self.__aenter__())
 
     def __exit__(self, *_: object) -> None:
         block_on(self.close())

@@ -19,10 +19,14 @@ Source: TypeAlias = ToolSet | type[ToolSet] | Callable[..., ToolSet | Awaitable[
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Attachment:
-    """A toolset under its name. Unless it is `shared`, each conversation makes its own."""
+    """A toolset under its name. Unless it is `shared`, each conversation makes its own.
+
+    One that was attached at run time `replaces` an earlier toolset of the name that it makes.
+    """
 
     name: str
     source: Source
+    replaces: bool = False
 
     @classmethod
     def of(cls, source: Any) -> "Attachment":
@@ -39,8 +43,8 @@ class Attachment:
         if not _is_factory(source):
             raise UsageError(f"{source!r} is not a toolset. {_advice(source)}")
         name = getattr(source, "__name__", "<lambda>")
-        if name == "<lambda>":
-            name = f"factory-{id(source):x}"
+        if name == "<lambda>" or getattr(source, "__closure__", None):
+            name = f"{name}-{id(source):x}"  # Many such factories share a `__name__`.
         return cls(name, source)
 
     @property

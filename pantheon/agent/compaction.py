@@ -45,7 +45,13 @@ async def shrink(state: RunState, *, gently: bool = False) -> bool:
             summary = reply.text.strip() or _transcript(messages[:count], _MIN_TRANSCRIPT_CHARS)
             await journal.record(Compacted(*journal.source, count, summary, reply.usage))
             return True
-    return False
+    # Only prompts are left. An earlier one that is too long must not block all later ones.
+    count = history.latest_task
+    if gently or sum(map(tokens_in, messages[:count])) < _MIN_TRANSCRIPT_CHARS // 2:
+        return False
+    excerpt = _transcript(messages[:count], _MIN_TRANSCRIPT_CHARS)
+    await journal.record(Compacted(*journal.source, count, excerpt))
+    return True
 
 
 def _old(messages: Sequence[Message]) -> int:

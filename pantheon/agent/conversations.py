@@ -32,7 +32,7 @@ class _Slot:
     running: bool = False
     last_used: float = field(default_factory=monotonic)
     mutex: Mutex = field(default_factory=Mutex)
-    leases: int = 0
+    leases: set[object] = field(default_factory=set)
 
 
 class Conversations:
@@ -56,13 +56,13 @@ class Conversations:
             if self.store is None:
                 yield slot.conversation
                 return
-            leased = [False]
+            ticket = object()
             try:
-                await uninterrupted(self._lease(self.store, slot, user, leased))
+                await uninterrupted(self._lease(self.store, slot, user, ticket))
                 yield slot.conversation
             finally:
-                if leased[0]:
-                    await uninterrupted(self._end_lease(self.store, slot))
+                if ticket in slot.leases:
+                    await uninterrupted(self._end_lease(self.store, slot, ticket))
         finally:
             self._leave(session_id, slot, run)
 
@@ -96,14 +96,12 @@ class Conversations:
     def in_use(self, session_id: str) -> bool:
         return (slot := self._slots.get(session_id)) is not None and slot.holders > 0
 
-    def any_in_use(self) -> bool:
-        return any(slot.holders for slot in list(self._slots.values()))
-
-    def retire(self, conversation: Conversation) -> None:
-        """Note that a one-off run has finished, so its conversation is unlikely to go on."""
-        if self.store is not None:
-            self.forget(conversation.id)
+    def retire(self, session_id: str) -> None:
+        """Note that a conversation is unlikely to go on, as after a one-off run."""
+        if self.store is not None or (slot := self._slots.get(session_id)) is None:
+            self.forget(session_id)
             return
+        conversation = slot.conversation
         size = 4 * conversation.history.tokens + sum(map(len, conversation.artifacts.values()))
         with self._lock:
             self._one_off_chars += size - self._one_offs.pop(conversation.id, 0)
@@ -154,13 +152,13 @@ class Conversations:
             if not slot.holders and not slot.conversation.length:
                 self._slots.pop(session_id, None)
 
-    async def _lease(self, store: Store, slot: _Slot, user: str | None, leased: list[bool]) -> None:
+    async def _lease(self, store: Store, slot: _Slot, user: str | None, ticket: object) -> None:
         async with slot.mutex:
             if slot.leases:
-                slot.leases, leased[0] = slot.leases + 1, True
+                slot.leases.add(ticket)
                 return
             info = await store.acquire(slot.conversation.id, agent=self._agent, user=user)
-            slot.leases, leased[0] = 1, True
+            slot.leases.add(ticket)
             if slot.conversation.created != info.created or slot.conversation.length > info.length:
                 slot.conversation = Conversation(info.id, user)
             if slot.conversation.length < info.length:
@@ -168,9 +166,9 @@ class Conversations:
                 slot.conversation.artifacts = await store.artifacts(info.id)
             slot.conversation.created = info.created
 
-    async def _end_lease(self, store: Store, slot: _Slot) -> None:
+    async def _end_lease(self, store: Store, slot: _Slot, ticket: object) -> None:
         async with slot.mutex:
-            slot.leases -= 1
+            slot.leases.remove(ticket)
             if not slot.leases:
                 try:
                     if not slot.conversation.length:  # It was only looked at, or it was deleted.

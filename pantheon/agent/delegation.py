@@ -49,8 +49,14 @@ class Delegate(ToolSet):
 
     @on_background_loop
     async def cleanup(self) -> None:
-        if not self._settings().resources.conversations.any_in_use():
-            await self._settings().resources.close()
+        resources = self._settings().resources
+        resources.callers.discard(self)
+        if not resources.callers and not resources.active:
+            await resources.close()
+
+    async def _end_conversation(self, session_id: str) -> bool:
+        await self._settings().toolbox.end_all(session_id + DELEGATED)
+        return False
 
     async def _delegate(self, ctx: Context, task: str) -> ToolOutput:
         """
@@ -60,6 +66,7 @@ class Delegate(ToolSet):
         parent = cast(Access, agent_of(ctx)).run_state
         if ctx.session_id.count(DELEGATED) >= MAX_DEPTH:
             raise ToolError(f"Delegation goes at most {MAX_DEPTH} deep. Do this task yourself.")
+        self._settings().resources.callers.add(self)
         order = Order(
             prompt=task,
             decisions=_decisions(parent, ctx.call_id),
@@ -89,6 +96,8 @@ def _inherited(own: Settings, parent: RunState, call_id: str) -> Settings:
         deps=above.deps,
         policies=(*above.policies, *own.policies),
         approve=own.approve or above.approve,
+        callers_approvers=tuple(approver for _, approver in above.rulings()),
+        turn=parent.turn,
         traces=(*above.traces, *new_traces),
         observers=tuple(dict.fromkeys((*above.observers, *own.observers))),
         may_pause=above.may_pause and call_id in parent.conversation.unanswered,

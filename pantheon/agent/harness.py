@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from pantheon.agent.agent import Agent
 from pantheon.agent.attachments import Source
 from pantheon.agent.settings import Instructions
-from pantheon.toolset.decorators import classes, mark_of
-from pantheon.toolset.members import listed
+from pantheon.toolset.decorators import classes
+from pantheon.toolset.members import callback, listed, marked
 
 _KEYWORDS = Agent.__init__.__kwdefaults__.keys() - {"toolsets"}  # type: ignore[union-attr]
 
@@ -30,17 +30,17 @@ class Harness(Agent):
         **options: Any,
     ) -> None:
         cls = type(self)
-        declared = {key: getattr(self, key) for key in _KEYWORDS if hasattr(self, key)}
+        declared = {key: callback(self, key) for key in _KEYWORDS if hasattr(self, key)}
         super().__init__(
             name or (cls.name if isinstance(cls.name, str) else cls.__name__),
-            self.instructions if instructions is None else instructions,
-            toolsets=[*listed(cls, "Toolsets"), *toolsets],
+            callback(self, "instructions") if instructions is None else instructions,
+            toolsets=[*listed(cls, "Toolsets"), *listed(cls, "toolsets"), *toolsets],
             **declared | options,
         )
-        members = {key: each for base in reversed(cls.__mro__) for key, each in vars(base).items()}
-        for key, member in members.items():
-            if (mark := mark_of(member)) and not mark.options.get("exclude"):
-                self.tool(getattr(self, key))
+        for attribute, mark in marked(cls).items():
+            self.tool(getattr(self, attribute), **mark.options)
+        for each in listed(cls, "Tools"):
+            self.tool(each)
 
     @classes
     def Toolsets(cls) -> Sequence[Source]:

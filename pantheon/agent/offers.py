@@ -1,8 +1,10 @@
 """Choosing, at each request, which tools the model is offered and what it is told."""
 
+import inspect
 import logging
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pantheon.agent.own_tools import LOADED, own_spec
@@ -16,6 +18,7 @@ from pantheon.session.conversation import Conversation
 from pantheon.toolset.base import ToolSet
 from pantheon.toolset.context import Context
 from pantheon.toolset.functions import takes_argument
+from pantheon.toolset.members import callback
 from pantheon.toolset.spec import EFFECTS, ToolFilter, ToolSpec
 
 log = logging.getLogger("pantheon")
@@ -30,6 +33,7 @@ class Offers:
     def __init__(self) -> None:
         self._tool_lists: dict[object, ToolList] = {}
         self._reported: set[str] = set()
+        self._checked: set[str] = set()
 
     async def choose(
         self,
@@ -61,10 +65,10 @@ class Offers:
         if deferred:
             room = len(deferred) if limit is None else max(limit - _OWN_TOOLS - len(shown), 1)
             loaded = [name for name in conversation.recall(LOADED) or () if name in deferred]
-            shown.setdefault("search_tools", own_spec("search_tools"))
+            _add_own(shown, "search_tools")
             shown |= {name: deferred[name] for name in loaded[-room:]}
         if conversation.artifacts:
-            shown.setdefault("read_artifact", own_spec("read_artifact"))
+            _add_own(shown, "read_artifact")
         return Offer(shown, deferred, unavailable)
 
     def tool_list(self, offer: Offer) -> ToolList:
@@ -79,13 +83,20 @@ class Offers:
             found = self._tool_lists[key] = ToolList(tuple(definitions))
         return found
 
-    def check_rules(self, policy: Policy, specs: Iterable[ToolSpec]) -> None:
-        """Warn, once each, of names in a policy that match nothing."""
+    def check_rules(self, policy: Policy, specs: Sequence[ToolSpec]) -> None:
+        """Refuse a tool given as a rule, and warn once of each name that matches nothing."""
         rules = (*policy.ask, *policy.deny, *policy.allow)
-        names = {rule for rule in rules if isinstance(rule, str)} - self._reported - set(EFFECTS)
+        for rule in filter(inspect.isfunction, rules):
+            origin = f"{rule.__module__}.{rule.__name__}"
+            if rule.__name__ != "<lambda>" and any(spec.origin == origin for spec in specs):
+                raise UsageError(
+                    f"The policy would call the tool {rule.__name__} as a predicate. "
+                    f"Give its name as text: {rule.__name__!r}."
+                )
+        names = {rule for rule in rules if isinstance(rule, str)} - self._checked - set(EFFECTS)
         if not names:
             return
-        self._reported |= names
+        self._checked |= names
         known = {"search_tools", "read_artifact", *EFFECTS}
         for spec in specs:
             known |= spec.names | getattr(spec.owner, "_delegated_names", set)()
@@ -118,8 +129,15 @@ async def instructions_for(
         offered = {id(spec.owner) for spec in offer.shown.values()}
         for key, owner in owners.items():
             if key in offered or not owner._tool_specs():
-                texts.append(await _text(owner.instructions, ctx))
+                texts.append(await _text(callback(owner, "instructions"), ctx))
     return "\n\n".join(dict.fromkeys(filter(None, texts)))
+
+
+def _add_own(shown: dict[str, ToolSpec], name: str) -> None:
+    spec = own_spec(name)
+    if name in shown:
+        spec = replace(spec, name=f"pantheon_{name}")
+    shown[spec.name] = spec
 
 
 async def _text(instructions: Any, ctx: Context[Any]) -> str:

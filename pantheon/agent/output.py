@@ -15,6 +15,8 @@ from pantheon.toolset.fields import typed_field
 from pantheon.toolset.validation import problems_in
 
 RETRIES = 3
+# An object anywhere, but a list only on lines of its own: "see [1]" is no answer.
+_BLOCKS = (re.compile(r"\{.*\}", re.DOTALL), re.compile(r"^\[.*\]$", re.DOTALL | re.MULTILINE))
 _FENCED = re.compile(r"```[\w-]*\s*(.*?)```", re.DOTALL)
 
 
@@ -46,7 +48,8 @@ class TypedOutput:
             OutputError: The retries are used up.
         """
         problems: list[str] = []
-        for candidate in _values_in(text):
+        is_text = self._field.schema.get("type") == "string" and not text.startswith('"')
+        for candidate in [text.strip()] if is_text else _values_in(text):
             try:
                 self.value = self._field.validate(repair(candidate, self._field.schema))
                 return None
@@ -65,8 +68,8 @@ class TypedOutput:
 
 def _values_in(text: str) -> Iterator[Any]:
     """Yield each reading of an answer: as JSON, as JSON amid prose, and as plain text."""
-    spans = [text[text.find(a) : text.rfind(b) + 1] for a, b in ("{}", "[]") if a in text]
-    for each in [text, *_FENCED.findall(text), *sorted(spans, key=len, reverse=True)]:
+    blocks = [found[0] for pattern in _BLOCKS if (found := pattern.search(text))]
+    for each in [text, *_FENCED.findall(text), *sorted(blocks, key=len, reverse=True)]:
         try:
             yield parse_json(each)
         except ValueError:

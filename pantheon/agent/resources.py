@@ -33,6 +33,8 @@ class Resources:
     Attributes:
         finished_sessions: Conversations that sync code is done with. The next call ends them.
         finished_toolboxes: Likewise, those of overrides that are over.
+        active: The conversations in use, wherever they are kept, once for each user of one.
+        callers: The `as_tool` toolsets that have used the agent and are still open.
         keep_alive: An agent that this one borrows from.
     """
 
@@ -57,6 +59,8 @@ class Resources:
         self.toolboxes = [toolbox]
         self.finished_sessions: list[str] = []
         self.finished_toolboxes: list[Toolbox] = []
+        self.active: list[str] = []
+        self.callers: weakref.WeakSet[object] = weakref.WeakSet()
         self.keep_alive: object = None
         self._own_store = opened if opened is not store else None
         self._traces, self._idle_timeout = traces, idle_timeout
@@ -83,7 +87,8 @@ class Resources:
 
     async def release_finished(self) -> None:
         while self.finished_sessions:
-            await uninterrupted(self.end(self.finished_sessions.pop()))
+            await uninterrupted(self.end(session_id := self.finished_sessions.pop()))
+            self.conversations.retire(session_id)
         while self.finished_toolboxes:
             self.toolboxes.remove(toolbox := self.finished_toolboxes.pop())
             await uninterrupted(toolbox.close())
@@ -98,7 +103,7 @@ class Resources:
         await self.release_finished()
         for toolbox in list(self.toolboxes):
             for session_id in toolbox.idle(seconds):
-                if not self.conversations.in_use(session_id):
+                if session_id not in self.active:
                     await toolbox.end(session_id)
         self.conversations.unload_idle(seconds)
 

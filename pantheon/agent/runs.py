@@ -17,7 +17,7 @@ from pantheon.agent.prompts import PromptLike, make_prompt
 from pantheon.agent.settings import Settings
 from pantheon.agent.state import RunState
 from pantheon.core import events as ev
-from pantheon.core.errors import SessionError, did_you_mean
+from pantheon.core.errors import SessionError, UsageError, did_you_mean
 from pantheon.core.loops import uninterrupted
 from pantheon.core.messages import Prompt, Reply, Thinking, ToolResult
 from pantheon.core.text import well_formed
@@ -78,7 +78,7 @@ async def execute(settings: Settings, order: Order) -> ev.Run:
         if state is not None and one_off and not state.conversation.pending:
             if settings.toolbox.attachments:
                 await uninterrupted(settings.toolbox.end(session_id))
-            conversations.retire(state.conversation)
+            conversations.retire(session_id)
 
 
 @contextlib.asynccontextmanager
@@ -90,11 +90,13 @@ async def holding(
     conversations = order.conversations or resources.conversations
     await resources.release_finished()
     async with conversations.hold(session_id, order.user, run=run) as conversation:
+        resources.active.append(session_id)
         try:
             yield RunState(
                 settings, conversations, conversation, watcher=order.watcher, epilogue=epilogue
             )
         finally:
+            resources.active.remove(session_id)
             lasts = not conversation.one_off or conversation.pending
             if lasts and (settings.toolbox.attachments or conversations.store):
                 settings.toolbox.touch(session_id)
@@ -128,13 +130,16 @@ async def _run(
             if prompt is None:
                 state.resumed = True
             else:
-                await journal.record(ev.ModelRequest(*journal.source, prompt))
+                asked, prompt = ev.ModelRequest(*journal.source, prompt), None
+                await journal.record(asked)
             stop = await converse(state, output)
     except BaseException as error:
         if not (isinstance(error, TimeoutError) and clock.expired()):
             await uninterrupted(_abort(state, error))
             raise
         await _close_calls(state, everything=True)
+        if prompt is not None:  # Time ran out during setup. `resume` must still find the prompt.
+            await journal.record(ev.ModelRequest(*journal.source, prompt))
         stop = Stop("limit", f"The run reached max_seconds={state.settings.max_seconds}.")
     run = _summed_up(state, stop, calls, typed=output is not None)
     await journal.record(
@@ -156,6 +161,8 @@ def _tell_traces(state: RunState, calls: list[str]) -> None:
 def _decisions(state: RunState, given: Mapping[str, Decision]) -> list[ev.ApprovalDecided]:
     conversation = state.conversation
     pending = {call.id: call for call in conversation.pending}
+    if not isinstance(given, Mapping):
+        raise UsageError("`decisions` maps call ids to decisions, as in {run.pending[0].id: True}.")
     if not conversation.history.messages:
         raise SessionError(f"The conversation {conversation.id!r} has nothing to resume.")
     for call_id in given.keys() - pending.keys():

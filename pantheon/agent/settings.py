@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pantheon.agent.resources import ModelChoice, Resources
@@ -26,6 +28,8 @@ class Settings:
 
     Attributes:
         policies: A call must satisfy each.
+        callers_approvers: Who answers for each of the first policies, those of delegating agents.
+        turn: A delegating run's lock on asking.
         tool_filter: Narrows what is offered, on top of each toolset's own filters.
         may_pause: Whether a call with no approver waits for `resume`, or is denied.
     """
@@ -38,6 +42,8 @@ class Settings:
     deps: Any = None
     policies: tuple[Policy, ...] = ()
     approve: Approver | None = None
+    callers_approvers: tuple[Approver | None, ...] = ()
+    turn: asyncio.Lock | None = None
     traces: tuple[Trace, ...] = ()
     observers: tuple[Listener, ...] = ()
     max_turns: int = 50
@@ -45,6 +51,11 @@ class Settings:
     max_seconds: float | None = None
     tool_filter: ToolFilter | None = None
     may_pause: bool = True
+
+    def rulings(self) -> list[tuple[Policy, Approver | None]]:
+        """Return each policy with the approver who answers what it asks."""
+        approvers = chain(self.callers_approvers, repeat(self.approve))
+        return list(zip(self.policies, approvers, strict=False))
 
     def check(self) -> None:
         """Raise UsageError for an argument that cannot be what was meant."""

@@ -12,10 +12,9 @@ from os import urandom
 from typing import Any
 
 from pantheon.agent.access import Access, Unattended
-from pantheon.agent.conversations import DELEGATED, Conversations
+from pantheon.agent.conversations import Conversations
 from pantheon.agent.offers import instructions_for
 from pantheon.agent.settings import Settings
-from pantheon.agent.toolbox import Opened
 from pantheon.core.arguments import parse_arguments
 from pantheon.core.errors import ToolError
 from pantheon.core.events import Event, Notice, Setup, TextDelta, ToolProgress
@@ -28,6 +27,7 @@ from pantheon.pipeline.offer import Offer
 from pantheon.pipeline.rendering import as_json
 from pantheon.session.conversation import Conversation
 from pantheon.session.journal import Journal, Listener
+from pantheon.toolset.base import ToolSet
 from pantheon.toolset.context import Context
 from pantheon.toolset.spec import ToolSpec, refuse_clashes
 
@@ -61,11 +61,11 @@ class RunState:
         listeners: list[Listener] = [trace.write for trace in settings.traces]
         listeners += [self._notify] if watcher or settings.observers else []
         self.journal = Journal(settings.name, conversation, conversations.store, listeners)
-        gate = Gate(self.journal, settings.policies, settings.approve)
+        self.turn = settings.turn or asyncio.Lock()
+        gate = Gate(self.journal, settings.rulings(), settings.approve, self.turn)
         self.pipeline = Pipeline(self.journal, gate, self._context_for, settings.may_pause)
         self._epilogue = epilogue
-        self._opened = Opened()
-        self._lost: list[str] = []
+        self._toolsets: list[ToolSet] = []
         self._ctx = Context(
             settings.deps, conversation.user, conversation.id, _agent=Access(self, "")
         )
@@ -78,33 +78,29 @@ class RunState:
     async def refresh_offer(self, limit: int | None = None) -> None:
         """Ready the toolsets and choose the tools. What is attached may change between requests."""
         settings, offers = self.settings, self.settings.resources.offers
-        self._opened = opened = await settings.toolbox.open(self._ctx, self._outside)
+        called = self.conversation.called
+        self._toolsets = await settings.toolbox.open(self._ctx, self._outside, called)
         specs = list(settings.toolbox.functions.values())
-        if opened.toolsets:
-            specs += [spec for toolset in opened.toolsets for spec in toolset._tool_specs()]
+        if self._toolsets:
+            specs += [spec for toolset in self._toolsets for spec in toolset._tool_specs()]
             specs = list(refuse_clashes(specs).values())
-            called = self.conversation.called
-            self._lost += opened.lost
-            self._lost += [
-                t.name for t in opened.new if any(s.name in called for s in t._tool_specs())
-            ]
-        if settings.policies and DELEGATED not in self.conversation.id:
-            offers.check_rules(settings.policies[0], specs)
+        for policy in settings.policies[len(settings.callers_approvers) :]:
+            offers.check_rules(policy, specs)
         only = settings.tool_filter
         self.offer = await offers.choose(specs, self._ctx, self.conversation, only, limit)
 
     async def prepare(self) -> None:
         """Choose the tools and instructions for the next request, and log them if they changed."""
         await self.refresh_offer(getattr(self.model, "max_tools", None))
-        own, toolsets = self.settings.instructions, self._opened.toolsets
+        own, toolsets = self.settings.instructions, self._toolsets
         instructions = await instructions_for(own, toolsets, self.offer, self._ctx)
         if self._epilogue:
             instructions = f"{instructions}\n\n{self._epilogue}".lstrip()
         tools, last = tuple(self.offer.shown), self.conversation.setup
         if last is None or (last.instructions, last.tools) != (instructions, tools):
             await self.journal.record(Setup(*self.journal.source, instructions, tools))
-        if self._lost:
-            names, self._lost = ", ".join(dict.fromkeys(self._lost)), []
+        if lost := self.settings.toolbox.take_losses(self.conversation.id):
+            names = ", ".join(dict.fromkeys(lost))
             await self.tell(f"These toolsets were restarted, and their state was lost: {names}.")
 
     def request(self) -> Request:

@@ -1,8 +1,8 @@
 """An agent's tools, and the lifetime of the instances behind them."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Any
 
@@ -26,20 +26,6 @@ class _Kit:
     instances: dict[Attachment, ToolSet] = field(default_factory=dict)
     mutex: Mutex = field(default_factory=Mutex)
     last_used: float = field(default_factory=monotonic)
-
-
-@dataclass(frozen=True, slots=True)
-class Opened:
-    """The toolsets that are ready for a conversation.
-
-    Attributes:
-        new: Those that were made just now, so know nothing of its earlier calls.
-        lost: The names of those that dropped its state since it last ran.
-    """
-
-    toolsets: Sequence[ToolSet] = ()
-    new: Sequence[ToolSet] = ()
-    lost: Sequence[str] = ()
 
 
 class Toolbox:
@@ -87,7 +73,7 @@ class Toolbox:
         self.functions[spec.name] = spec
 
     async def attach(self, source: Source, ctx: Context[Any]) -> None:
-        attachment = Attachment.of(source)
+        attachment = replace(Attachment.of(source), replaces=True)
         self._introduce(attachment)
         self.known_specs(adding=attachment)
         if (old := self.attachments.get(attachment.name)) is not None:
@@ -107,10 +93,14 @@ class Toolbox:
 
     async def detach(self, name: str) -> None:
         made = (pair for kit in self._kits.values() for pair in kit.instances.items())
-        by_name = {instance.name: attachment for attachment, instance in made} | self.attachments
+        by_name = {instance.name: attachment for attachment, instance in made}
+        by_name |= {getattr(a.source, "__name__", n): a for n, a in self.attachments.items()}
+        by_name |= self.attachments
         if name not in by_name:
             raise UsageError(f"No toolset named {name!r} is attached.{did_you_mean(name, by_name)}")
-        attachment = by_name[name]
+        await self._remove(by_name[name])
+
+    async def _remove(self, attachment: Attachment) -> None:
         self.attachments = {
             n: each for n, each in self.attachments.items() if each is not attachment
         }
@@ -119,24 +109,49 @@ class Toolbox:
             if kit.instances.pop(attachment, None) is not None:
                 await self._release((attachment, session_id))
 
-    async def open(self, ctx: Context[Any], outside: Context[Any]) -> Opened:
-        """Ready every toolset for the conversation of `ctx`. Shared ones are given `outside`."""
+    async def start(self, ctx: Context[Any]) -> None:
+        """Set up the shared toolsets that have work of their own, such as scheduled jobs."""
+        for attachment in self.attachments.values():
+            shared = attachment.shared
+            if shared is not None and any(owner._starts_with_agent for owner in shared._owners()):
+                await self._acquire(attachment, shared, ctx)
+
+    async def open(
+        self, ctx: Context[Any], outside: Context[Any], called: Set[str]
+    ) -> list[ToolSet]:
+        """Ready every toolset for the conversation of `ctx`.
+
+        Args:
+            outside: The Context for shared toolsets, which belong to no conversation.
+            called: The tools that the conversation has used. A new instance has lost their state.
+        """
         if not self.attachments:
-            return Opened()
-        kit = self._kits.get(ctx.session_id) or self._kits.setdefault(ctx.session_id, _Kit())
-        toolsets, new, lost = [], [], self._losses.pop(ctx.session_id, [])
+            return []
+        session_id = ctx.session_id
+        kit = self._kits.get(session_id) or self._kits.setdefault(session_id, _Kit())
+        ready: dict[Attachment, ToolSet] = {}
         async with kit.mutex:
             for attachment in self.attachments.values():
-                if (toolset := attachment.shared) is not None:
-                    restarted = await self._acquire(attachment, toolset, outside)
+                lost, toolset = False, kit.instances.get(attachment, attachment.shared)
+                if toolset is None:
+                    toolset = kit.instances[attachment] = await attachment.make(ctx)
+                    lost = any(spec.name in called for spec in toolset._tool_specs())
+                    await self._replace_namesakes(attachment, toolset.name, ready)
+                if attachment.shared is not None:
+                    lost = await self._acquire(attachment, toolset, outside)
                 else:
-                    if (toolset := kit.instances.get(attachment)) is None:
-                        toolset = kit.instances[attachment] = await attachment.make(ctx)
-                        new.append(toolset)
-                    restarted = await self._acquire((attachment, ctx.session_id), toolset, ctx)
-                toolsets.append(toolset)
-                lost += [toolset.name] * restarted
-        return Opened(toolsets, new, lost)
+                    lost |= await self._acquire((attachment, session_id), toolset, ctx)
+                if lost:
+                    self._note_loss(session_id, toolset.name)
+                ready[attachment] = toolset
+        return list(ready.values())
+
+    def is_open_for(self, session_id: str) -> bool:
+        return session_id in self._kits
+
+    def take_losses(self, session_id: str) -> list[str]:
+        """Return the toolsets that dropped a conversation's state since this was last asked."""
+        return self._losses.pop(session_id, [])
 
     def touch(self, session_id: str) -> None:
         if kit := self._kits.get(session_id):
@@ -156,22 +171,38 @@ class Toolbox:
         for lifecycle in dict.fromkeys(each for key in held for each in self._held.get(key, ())):
             try:
                 if await lifecycle.toolset._end_conversation(session_id):
-                    self._losses.setdefault(session_id, []).append(lifecycle.toolset.name)
+                    self._note_loss(session_id, lifecycle.toolset.name)
             except Exception:
                 log.exception(
                     "The toolset %r failed to end a conversation.", lifecycle.toolset.name
                 )
-        while len(self._losses) > _LOSSES_REMEMBERED:
-            del self._losses[next(iter(self._losses))]
         for attachment in reversed(kit.instances):
             await self._release((attachment, session_id))
 
+    async def end_all(self, prefix: str) -> None:
+        for session_id in [each for each in list(self._kits) if each.startswith(prefix)]:
+            await self.end(session_id)
+
     async def close(self) -> None:
         """Close every instance. They are set up again if the agent is used again."""
-        for session_id in list(self._kits):
-            await self.end(session_id)
+        await self.end_all("")
         for key in reversed(list(self._held)):
             await self._release(key)
+
+    def _note_loss(self, session_id: str, name: str) -> None:
+        self._losses.setdefault(session_id, []).append(name)
+        while len(self._losses) > _LOSSES_REMEMBERED:
+            del self._losses[next(iter(self._losses))]
+
+    async def _replace_namesakes(
+        self, factory: Attachment, name: str, earlier: dict[Attachment, ToolSet]
+    ) -> None:
+        """Replace what a factory was attached over. Its toolset's name is known only now."""
+        if factory.replaces:
+            for old in [each for each, toolset in earlier.items() if toolset.name == name]:
+                log.info("The toolset %r was attached again, and replaces the earlier one.", name)
+                del earlier[old]
+                await self._remove(old)
 
     def _introduce(self, new: Attachment) -> None:
         if new.shared is not None:

@@ -33,6 +33,10 @@ class Workers:
         self._threads = 0
         self._unfinished = 0
 
+    @property
+    def busy(self) -> bool:
+        return self._unfinished > 0
+
     def run(
         self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> "asyncio.Future[T]":

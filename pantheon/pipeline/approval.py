@@ -15,7 +15,7 @@ from pantheon.core.messages import Json, ToolCall
 from pantheon.core.text import shorten, well_formed
 from pantheon.core.threads import in_thread
 from pantheon.pipeline.invocation import perform
-from pantheon.pipeline.policy import Approve, Approver, Deny, Policy, Verdict, judge
+from pantheon.pipeline.policy import Approve, Approver, Deny, Policy, judge
 from pantheon.pipeline.rendering import as_json
 from pantheon.pipeline.repair import repair
 from pantheon.session.conversation import DENIED
@@ -26,6 +26,7 @@ from pantheon.toolset.spec import ToolSpec
 
 log = logging.getLogger("pantheon")
 
+_CHANGED = "The tool changed after this call was approved, so it did not run. Call it again."
 _PREVIEW_CHARS = 200_000
 
 
@@ -37,13 +38,22 @@ class Denied(Exception):  # noqa: N818
 
 
 class Gate:
-    """Applies one run's policies, and asks its approver one question at a time."""
+    """Applies one run's policies, and puts one question at a time.
+
+    Args:
+        rulings: Each policy with whoever answers what it asks. The first that asks is answered.
+        approver: Answers a question that an earlier run left open.
+        turn: Held while someone is asked. Delegated runs share their caller's.
+    """
 
     def __init__(
-        self, journal: Journal, policies: Sequence[Policy], approver: Approver | None
+        self,
+        journal: Journal,
+        rulings: Sequence[tuple[Policy, Approver | None]],
+        approver: Approver | None,
+        turn: asyncio.Lock,
     ) -> None:
-        self._journal, self._policies, self._approver = journal, policies, approver
-        self._one_at_a_time = asyncio.Lock()
+        self._journal, self._rulings, self._approver, self._turn = journal, rulings, approver, turn
 
     async def clear(
         self,
@@ -62,36 +72,44 @@ class Gate:
             ToolError: The approved arguments cannot be used.
         """
         conversation = self._journal.conversation
-        if not self._policies and call.id not in conversation.asked:
+        askers = await self._askers(spec, call.id, final) if self._rulings else []
+        was_asked = call.id in conversation.asked
+        if not (askers or was_asked):
             return final
-        verdict = await self._verdict(spec, call.id, final)
-        if verdict == "deny":
-            raise Denied
         if call.id not in conversation.decisions:
-            if verdict == "allow" and call.id not in conversation.asked:
-                return final
             with asking():
-                async with self._one_at_a_time:
-                    if spec.name in conversation.remembered:
+                async with self._turn:
+                    if spec.name in conversation.remembered and not was_asked:
                         return final
-                    await self._ask(spec, call, final, ctx, may_wait)
+                    approver = askers[0] if askers else self._approver
+                    await self._ask(approver, spec, call, final, ctx, may_wait)
         if call.id not in conversation.decisions:
             return None
         return await self._as_approved(spec, call, final)
 
-    async def _verdict(self, spec: ToolSpec, call_id: str, final: Json) -> Verdict:
+    async def _askers(self, spec: ToolSpec, call_id: str, final: Json) -> list[Approver | None]:
+        """Return the approver of each policy that asks about a call. Raise Denied if one denies."""
         call = PendingCall(call_id, spec.name, dict(final), None, spec.effect, spec.toolset)
         try:
-            return await judge(self._policies, spec, call)
-        except Exception:
+            verdicts = [(await judge(policy, spec, call), who) for policy, who in self._rulings]
+        except Exception as error:
             log.exception("A policy rule raised, so the call to %r is denied.", spec.name)
-            return "deny"
+            raise Denied from error
+        if any(verdict == "deny" for verdict, _ in verdicts):
+            raise Denied
+        return [who for verdict, who in verdicts if verdict == "ask"]
 
     async def _ask(
-        self, spec: ToolSpec, call: ToolCall, final: Json, ctx: Context[Any], may_wait: bool
+        self,
+        approver: Approver | None,
+        spec: ToolSpec,
+        call: ToolCall,
+        final: Json,
+        ctx: Context[Any],
+        may_wait: bool,
     ) -> None:
         journal = self._journal
-        if self._approver is None and not may_wait:
+        if approver is None and not may_wait:
             log.warning("The call to %r needs approval, but there is no approver.", spec.name)
             raise Denied
         pending = journal.conversation.asked.get(call.id)
@@ -100,8 +118,8 @@ class Gate:
             args = as_json(final)
             pending = PendingCall(call.id, spec.name, args, preview, spec.effect, spec.toolset)
             await journal.record(ApprovalRequested(*journal.source, pending))
-        if self._approver is not None:
-            await journal.record(await self._answer(self._approver, pending))
+        if approver is not None:
+            await journal.record(await self._answer(approver, pending))
 
     async def _answer(self, approver: Approver, pending: PendingCall) -> ApprovalDecided:
         shown = replace(pending, args=copy.deepcopy(pending.args))
@@ -115,23 +133,31 @@ class Gate:
 
     async def _as_approved(self, spec: ToolSpec, call: ToolCall, final: Json) -> Json:
         journal = self._journal
-        decision = journal.conversation.decisions[call.id]
+        decision, shown = (
+            journal.conversation.decisions[call.id],
+            journal.conversation.asked[call.id],
+        )
         if not decision.approved:
             raise Denied(decision.reason)
-        if decision.args is not None:
-            final = spec.validate(repair(decision.args, spec.parameters))
-            if await self._verdict(spec, call.id, final) == "deny":
-                raise Denied
-            if call.id in journal.conversation.unanswered:
-                note = f"The user changed the arguments of {spec.name} to: {decision.args}"
-                await journal.record(Notice(*journal.source, note))
+        if (shown.toolset, shown.effect) != (spec.toolset, spec.effect):
+            raise ToolError(_CHANGED)
+        approved, now = shown.args if decision.args is None else decision.args, as_json(final)
+        if now == approved:
             return final
-        shown = journal.conversation.asked[call.id].args
-        if as_json(final) != shown:
-            # A default such as the current time has moved since the question was asked.
-            final = spec.validate(shown)
-            if as_json(final) != shown:
-                raise ToolError("The tool changed after this call was approved. Call it again.")
+        # The approver changed something, or a default such as the time has moved. What still
+        # agrees is taken as the model gave it, since the shown form of a secret is only a mask.
+        given = {
+            key: call.args[key] if key in call.args and now.get(key) == value else value
+            for key, value in approved.items()
+            if key in call.args or key not in now or now[key] != value
+        }
+        final = spec.validate(repair(given, spec.parameters))
+        await self._askers(spec, call.id, final)
+        if decision.args is None and as_json(final) != approved:
+            raise ToolError(_CHANGED)
+        if decision.args is not None and call.id in journal.conversation.unanswered:
+            note = f"The user changed the arguments of {spec.name} to: {decision.args}"
+            await journal.record(Notice(*journal.source, note))
         return final
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import groupby
 from time import perf_counter
@@ -74,7 +75,7 @@ class Pipeline:
                 raise ToolError(f"The tool {spec.name!r} is not available. {reason}")
             if call.problem:
                 raise ToolError(call.problem)
-            final = _validated(spec, call.args if given is None else given)
+            final = _validated(spec, _copied(call.args) if given is None else given)
             ctx = self.context_for(spec, call.id)
             may_wait = self.may_pause and parent is None
             cleared = await self.gate.clear(
@@ -140,6 +141,11 @@ def _validated(spec: ToolSpec, given: Json) -> Json:
     except Exception as error:  # A validator is the programmer's code, and a schema a server's.
         result = failure(ToolCall("", spec.name, {}), error)
         raise ToolError(f"The arguments could not be checked. {result.content}") from error
+
+
+def _copied(args: Json) -> Json:
+    """Keep a tool that changes its arguments from rewriting the history."""
+    return {key: deepcopy(v) if isinstance(v, dict | list) else v for key, v in args.items()}
 
 
 def _batches(calls: list[ToolCall], offer: Offer) -> Iterator[list[ToolCall]]:

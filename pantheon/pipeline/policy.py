@@ -95,30 +95,28 @@ class Policy:
         return matches
 
 
-async def judge(policies: Iterable[Policy], spec: ToolSpec, call: PendingCall) -> Verdict:
-    """Return the strictest verdict of any policy."""
+async def judge(policy: Policy, spec: ToolSpec, call: PendingCall) -> Verdict:
+    """Return a policy's verdict. No rename escapes `ask` or `deny`, or earns an `allow`."""
     names = spec.names
-    # A predicate that looks for a name must still find the tool after a rename.
     calls = [call, *(replace(call, tool_name=name) for name in spec.former_names)]
+    if await _match(policy.deny, names, calls):
+        return "deny"
+    if not await _match(policy.ask, names, calls):
+        return "allow"
+    present = names.difference(spec.former_names) | {spec.name}
+    return "allow" if await _match(policy.allow, present, [call]) else "ask"
 
-    async def match(rules: Iterable[Rule]) -> bool:
-        for rule in rules:
-            if isinstance(rule, str):
-                if rule in names:
-                    return True
-                continue
-            for each in calls:
-                if await settled(rule(each)):
-                    return True
-        return False
 
-    verdict: Verdict = "allow"
-    for policy in policies:
-        if await match(policy.deny):
-            return "deny"
-        if await match(policy.ask) and not await match(policy.allow):
-            verdict = "ask"
-    return verdict
+async def _match(rules: Iterable[Rule], names: frozenset[str], calls: list[PendingCall]) -> bool:
+    for rule in rules:
+        if isinstance(rule, str):
+            if rule in names:
+                return True
+            continue
+        for call in calls:
+            if await settled(rule(call)):
+                return True
+    return False
 
 
 def _rules(given: Iterable[Rule] | Rule) -> tuple[Rule, ...]:

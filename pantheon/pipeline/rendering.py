@@ -8,11 +8,13 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
+from pydantic import BaseModel, RootModel
 from pydantic_core import to_json, to_jsonable_python
 
 from pantheon.core.messages import Image, image_type
 from pantheon.core.text import well_formed
 from pantheon.pipeline.rich_values import describe
+from pantheon.toolset.fields import by_alias
 from pantheon.toolset.output import ToolOutput
 
 MAX_ITEMS = 100_000
@@ -57,8 +59,23 @@ async def drain(iterator: AsyncIterator[object]) -> list[object]:
 
 
 def as_json(value: object) -> Any:
-    """Return any object as JSON data, for the log. What has no JSON form becomes its repr."""
-    return _plain(value, [], ())
+    """Return arguments as JSON data, for the log and for approvers. No field is left out."""
+    return _plain(_opened(value, 0), [], ())
+
+
+def _opened(value: Any, depth: int) -> Any:
+    """Turn models and dataclasses into dicts, with the fields that they would hide from output."""
+    if isinstance(value, RootModel):
+        value = value.root
+    if isinstance(value, BaseModel):
+        value = by_alias(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type | Image):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if depth < _MAX_DEPTH and type(value) in (list, tuple):
+        return [_opened(each, depth + 1) for each in value]
+    if depth < _MAX_DEPTH and isinstance(value, dict):
+        return {key: _opened(each, depth + 1) for key, each in value.items()}
+    return value
 
 
 def _binary(value: bytes | bytearray | memoryview) -> ToolOutput:

@@ -1,5 +1,6 @@
 """Mending a model's arguments where the schema leaves no doubt about what was meant."""
 
+import re
 from typing import Any
 
 from pantheon.core.arguments import parse_arguments, parse_json
@@ -17,6 +18,8 @@ _JSON_TYPES: dict[type, str] = {
     dict: "object",
 }
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
+_DATES = ("date", "date-time")
+_NUMBER = re.compile(r"\s*[-+]?[\d.]+\s*")
 _MAX_HOPS = 16
 
 
@@ -24,7 +27,7 @@ def repair(arguments: Any, schema: Json) -> Any:
     """Return `arguments` with certain slips mended. A value of a declared type is never changed.
 
     Raises:
-        ToolError: A true or false stands for a number, which pydantic would silently accept.
+        ToolError: pydantic would silently guess: at true for a number, or a number for a date.
     """
     return _repair(arguments, schema, schema, "")
 
@@ -32,6 +35,8 @@ def repair(arguments: Any, schema: Json) -> Any:
 def _repair(value: Any, schema: object, root: Json, path: str) -> Any:
     if type(value) not in _JSON_TYPES or not (options := _options(schema, root)):
         return value
+    if all(each.get("format") in _DATES or kind == "null" for kind, each in options):
+        _refuse_timestamp(value, path)
     if not _fitting(value, options):
         value = _converted(value, options, path)
     if not isinstance(value, dict | list):
@@ -76,6 +81,14 @@ def _converted(value: Any, options: list[tuple[str, Json]], path: str) -> Any:
         # Not a float, whose digits may have changed (1.10), nor for a date, where 2024 is no day.
         return value if any("format" in option for _, option in options) else str(value)
     return value
+
+
+def _refuse_timestamp(value: object, path: str) -> None:
+    # pydantic would take 20240101 for a count of seconds since 1970.
+    if isinstance(value, str | int | float) and _NUMBER.fullmatch(str(value)):
+        raise invalid(
+            [f"`{path}` must be written as in ISO 8601, such as 2024-01-31. Got {value}."]
+        )
 
 
 def _decoded(text: str) -> Any:

@@ -1,5 +1,6 @@
 """A conversation's log, and the views of it that a run needs: history, open calls, decisions."""
 
+from copy import deepcopy
 from dataclasses import replace
 from time import time
 from typing import Any
@@ -60,7 +61,7 @@ class Conversation:
     def pending(self) -> list[ev.PendingCall]:
         """The calls that wait for a decision, in call order."""
         waiting = [call for call in self.asked.values() if call.id not in self.decisions]
-        return [call for top in self.unanswered for call in waiting if _top(call.id) == top]
+        return [deepcopy(c) for top in self.unanswered for c in waiting if _top(c.id) == top]
 
     def results_for_open_calls(self, *, everything: bool, deny: bool = False) -> list[ToolResult]:
         """Return results for the calls that started and never ended, or for `everything` open.
@@ -143,7 +144,7 @@ class Conversation:
                 if (top := _top(event.call.id)) in self.started:  # A delegate paused again.
                     self.started.remove(top)
                     self._forget_questions(top + NESTED)
-                self.asked[event.call.id] = event.call
+                self.asked[event.call.id] = deepcopy(event.call)  # Listeners get the original.
             case ev.ApprovalDecided():
                 self.decisions[event.call_id] = event
                 if event.remember and NESTED not in event.call_id:

@@ -19,6 +19,11 @@ class History:
         self._tasks: list[Prompt] = []
         self._reminders: list[Message] = []
 
+    @property
+    def latest_task(self) -> int:
+        """The position of the user's latest prompt."""
+        return next((n for n, each in enumerate(self.messages) if each is self._tasks[-1]), 0)
+
     def add(self, message: Message) -> None:
         self.messages.append(message)
         if isinstance(message, Reply) and message.usage.input_tokens:
@@ -37,7 +42,9 @@ class History:
         if summary is None:
             old = [_dropped(each) if droppable(each) else each for each in old]
         else:
-            tasks = [each for each in old if any(each is task for task in self._tasks)]
+            # A summary of nothing but prompts is made because they themselves do not fit.
+            kept = self._tasks if any(isinstance(each, Reply) for each in old) else []
+            tasks = [each for each in old if any(each is task for task in kept)]
             old = [*tasks, Prompt((f"[A summary of the conversation so far]\n{summary}",))]
         stale = set(map(id, self._reminders))
         self._reminders = [Prompt((f"[Reminder]\n{text}",)) for text in reminders]

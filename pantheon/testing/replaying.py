@@ -143,6 +143,7 @@ class _Replay:
             model=stand_in,
             policies=(*[p for p in own if _every_call not in p.ask], Policy(ask=_every_call)),
             approve=stand_in.approve,
+            callers_approvers=(),
             traces=(),
             observers=(stand_in.observe,),
             max_turns=sys.maxsize,

@@ -1,19 +1,12 @@
 """Declaring tools."""
 
-from typing import TYPE_CHECKING
-
 from pantheon.core.errors import ToolError
-from pantheon.core.lazy import lazy_names
 from pantheon.core.messages import Image, ToolResult
 from pantheon.toolset.base import ToolSet
 from pantheon.toolset.context import Context
 from pantheon.toolset.decorators import classes, tool
 from pantheon.toolset.output import ToolOutput
-
-if TYPE_CHECKING:
-    from pantheon.toolset.tool_class import Tool
-else:
-    __getattr__ = lazy_names(__name__, {"Tool": ".tool_class"})
+from pantheon.toolset.tool_class import Tool
 
 Toolset = ToolSet
 

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from pantheon.core.errors import ToolError, UsageError, did_you_mean
 from pantheon.toolset import changes
@@ -14,9 +14,7 @@ from pantheon.toolset.annotations import NotYetDefinedError
 from pantheon.toolset.decorators import classes
 from pantheon.toolset.members import listed, method_specs
 from pantheon.toolset.spec import AfterHook, BeforeHook, ToolFilter, ToolSpec, refuse_clashes
-
-if TYPE_CHECKING:
-    from pantheon.toolset.tool_class import Tool
+from pantheon.toolset.tool_class import Tool, class_spec
 
 
 class _ClassName:
@@ -44,6 +42,7 @@ class ToolSet:
     name: str = _ClassName()  # type: ignore[assignment]
     instructions: str | Callable[..., Any] = ""
     single_thread: ClassVar[bool] = False
+    _starts_with_agent: ClassVar[bool] = False  # Set up on entering `with agent`, not on first use.
 
     def __init__(self, name: str | None = None) -> None:
         if name is not None:
@@ -58,6 +57,10 @@ class ToolSet:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave what an agent added out of a copy or a pickle."""
+        return {k: v for k, v in vars(self).items() if k not in ("_bound_specs", "_lifecycle")}
 
     def _repr_html_(self) -> str:
         return specs_html(self.name, self._tool_specs())
@@ -197,8 +200,6 @@ def declared_specs(cls: type, toolset: str) -> list[ToolSpec]:
     """Return a class's tools, bound to no instance, as a toolset of that name offers them."""
     specs = list(method_specs(cls))
     for each in listed(cls, "Tools"):
-        from pantheon.toolset.tool_class import class_spec
-
         spec = class_spec(each)
         aliases = spec.aliases | {spec.name}
         specs.append(replace(spec, name=f"{toolset}-{spec.name}", aliases=aliases))

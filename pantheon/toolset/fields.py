@@ -5,10 +5,13 @@ annotation is built once.
 """
 
 import collections.abc
+import functools
+import operator
 import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, get_args, get_origin, is_typeddict
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, is_typeddict
 
 from pydantic import BaseModel, ConfigDict, create_model
 from pydantic.fields import FieldInfo
@@ -64,6 +67,15 @@ def typed_field(annotation: Any, default: object, scope: Scope) -> TypedField:
     return found
 
 
+def by_alias(instance: BaseModel) -> Json:
+    """Return a model's values under the names that they are given by."""
+    fields = type(instance).model_fields
+    aliases = {name: each.validation_alias for name, each in fields.items()}
+    return {
+        a if isinstance(a := aliases.get(name), str) else name: value for name, value in instance
+    }
+
+
 def schema_of(model: type[BaseModel]) -> Json:
     """Return a model's tidy schema, leaving out defaults that JSON cannot hold."""
     with warnings.catch_warnings(action="ignore", category=PydanticJsonSchemaWarning):
@@ -71,11 +83,11 @@ def schema_of(model: type[BaseModel]) -> Json:
 
 
 def _build(annotation: Any, default: object, scope: Scope) -> TypedField:
-    if get_origin(annotation) in _LAZY_SEQUENCES:
-        # pydantic would validate these only as the tool reads them, after approval.
-        annotation = list[(get_args(annotation) or (Any,))[0]]  # type: ignore[misc]
+    annotation = _eager(annotation)
     fields: dict[str, Any] = {_FIELD: (annotation, default)}
-    model = create_model("Argument", __config__=ConfigDict(defer_build=True), **fields)
+    model = create_model(
+        "Argument", __config__=ConfigDict(defer_build=True, allow_inf_nan=False), **fields
+    )
     complete(model, scope.names)
     whole = schema_of(model)
     [(key, schema)] = whole["properties"].items()
@@ -86,6 +98,16 @@ def _build(annotation: Any, default: object, scope: Scope) -> TypedField:
             if isinstance(text := getattr(note, "documentation", note), str):
                 schema["description"] = text
     return TypedField(model, key, schema, model.model_fields[_FIELD].is_required())
+
+
+def _eager(annotation: Any) -> Any:
+    """Take a list for an iterable, which pydantic would validate only as the tool reads it."""
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin in _LAZY_SEQUENCES:
+        return list[(inner or (Any,))[0]]  # type: ignore[misc]
+    if origin in (Union, UnionType) and any(get_origin(each) in _LAZY_SEQUENCES for each in inner):
+        return functools.reduce(operator.or_, map(_eager, inner))
+    return annotation
 
 
 def complete(model: type[BaseModel], names: Mapping[str, Any] | None = None) -> None:

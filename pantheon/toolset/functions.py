@@ -18,8 +18,11 @@ from pantheon.toolset.spec import Action, ToolSpec
 
 def function_spec(function: Callable[..., Any], options: ToolOptions) -> ToolSpec:
     """Compile a function, a bound method, a partial or a callable object."""
-    if not callable(function):
-        raise UsageError(f"A tool must be a function, not {function!r}.")
+    if isinstance(function, type) or not callable(function):
+        raise UsageError(
+            f"A tool is a function or a Tool class, and {function!r} is neither. "
+            "Attach a toolset with `await agent.toolset(...)`."
+        )
     mark = mark_of(function)
     options = mark.options | options if mark else options
     inner = function.func if isinstance(function, functools.partial) else function

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from pantheon.core.loops import Mutex, background_loop, can_run, on_loop
+from pantheon.core.loops import Mutex, background_loop, can_run, on_loop, uninterrupted
 from pantheon.core.threads import Workers, in_thread
 from pantheon.toolset.base import ToolSet
 from pantheon.toolset.context import Context
@@ -58,7 +58,9 @@ class Lifecycle:
                 if _overrides(self.toolset, "cleanup"):
                     background_loop()  # It cleans up at exit, when no thread can be started.
                 if _overrides(self.toolset, "setup"):
-                    await self._setup(replace(ctx, toolset=self.toolset))
+                    # A thread cannot be cancelled, and what it opens must get its cleanup.
+                    work = self._setup(replace(ctx, toolset=self.toolset))
+                    await (work if is_async(self.toolset.setup) else uninterrupted(work))
                 self._loop = asyncio.get_running_loop()
             self._holders.add(holder)
             return restarted
@@ -91,12 +93,15 @@ class Lifecycle:
             if self._thread:
                 self._thread.stop()
             raise
+        self._loop = asyncio.get_running_loop()
 
     async def _cleanup(self) -> None:
         assert self._loop is not None
         cleanup = self.toolset.cleanup
         try:
-            if _overrides(self.toolset, "cleanup"):
+            if self._thread and self._thread.busy and not is_async(cleanup):
+                self._thread.run(cleanup)  # After the call that timed out, however long that takes.
+            elif _overrides(self.toolset, "cleanup"):
                 work = self.run(cleanup, is_async(cleanup))
                 if self._stranded():
                     await asyncio.wait_for(work, _STRANDED_CLEANUP_SECONDS)
@@ -104,6 +109,12 @@ class Lifecycle:
                     await on_loop(self._loop, work)
                 else:
                     await work
+        except TimeoutError:
+            log.warning(
+                "The toolset %r could not finish its cleanup away from its event loop. In async "
+                "code, use `async with agent`.",
+                self.toolset.name,
+            )
         except Exception:  # One toolset's failure must not keep the others open.
             log.exception("Cleaning up the toolset %r failed.", self.toolset.name)
         finally:

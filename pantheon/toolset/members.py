@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Iterator
+from dataclasses import replace
 from inspect import Parameter
 from typing import Any
 
 from pantheon.core.errors import UsageError
 from pantheon.toolset.annotations import scope_of, signature_of
-from pantheon.toolset.decorators import CLASS_MARKS, Mark, mark_of
+from pantheon.toolset.decorators import CLASS_MARKS, Mark, ToolOptions, mark_of
 from pantheon.toolset.functions import method_spec
 from pantheon.toolset.spec import ToolSpec, refuse_clashes
 
@@ -18,17 +19,38 @@ _RESERVED = ("name", "instructions", "setup", "cleanup", "single_thread", "Tools
 def method_specs(cls: type) -> tuple[ToolSpec, ...]:
     """Return the class's tool methods, inherited ones first. They are compiled once."""
     if _COMPILED not in vars(cls):
-        marks: dict[str, Mark] = {}
-        for each in reversed(cls.__mro__):
-            marks |= _own_marks(each)
         specs = refuse_clashes(
-            _compile(cls, attribute, mark)
-            for attribute, mark in marks.items()
-            if not mark.options.get("exclude") and getattr(cls, attribute) is not None
+            _compile(cls, attribute, mark) for attribute, mark in marked(cls).items()
         )
         setattr(cls, _COMPILED, tuple(specs.values()))
     compiled: tuple[ToolSpec, ...] = getattr(cls, _COMPILED)
     return compiled
+
+
+def marked(cls: type) -> dict[str, Mark]:
+    """Return the class's tool methods by attribute. An override keeps the options it omits."""
+    marks: dict[str, Mark] = {}
+    for each in reversed(cls.__mro__):
+        for attribute, mark in _own_marks(each).items():
+            inherited = marks[attribute].options.copy() if attribute in marks else ToolOptions()
+            inherited.pop("exclude", None)
+            if mark.function.__doc__:
+                inherited.pop("description", None)
+            marks[attribute] = replace(mark, options=inherited | mark.options)
+    return {
+        attribute: mark
+        for attribute, mark in marks.items()
+        if not mark.options.get("exclude") and getattr(cls, attribute) is not None
+    }
+
+
+def callback(instance: object, attribute: str) -> Any:
+    """Return an attribute, leaving unbound a function of the class that takes no `self`."""
+    value = getattr(instance, attribute)
+    if inspect.ismethod(value) and value.__self__ is instance:
+        first = next(iter(signature_of(value.__func__).parameters), None)
+        return value if first == "self" else value.__func__
+    return value
 
 
 def listed(cls: type, attribute: str) -> list[Any]:

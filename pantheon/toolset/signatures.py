@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
@@ -34,7 +34,7 @@ class _Argument:
         if self.default is Parameter.empty:
             return self.field.default()
         # One conversation must not see what another did to `tags: list[str] = []`.
-        mutable = type(self.default) in (list, dict, set)
+        mutable = not isinstance(self.default, Hashable)
         return copy.deepcopy(self.default) if mutable else self.default
 
     def schema(self, description: str | None) -> Json:

@@ -13,7 +13,7 @@ from pantheon.toolset.annotations import Scope, scope_of, signature_of
 from pantheon.toolset.context import Context
 from pantheon.toolset.decorators import ToolOptions, mark_of
 from pantheon.toolset.docstrings import read_docstring
-from pantheon.toolset.fields import complete, schema_of, typed_field
+from pantheon.toolset.fields import by_alias, complete, schema_of, typed_field
 from pantheon.toolset.functions import behaviour, is_async
 from pantheon.toolset.spec import Action, ToolSpec
 
@@ -25,7 +25,9 @@ class Tool(BaseModel):
     List the class in a toolset's `Tools`.
     """
 
-    model_config = ConfigDict(extra="forbid", protected_namespaces=(), defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", protected_namespaces=(), defer_build=True, allow_inf_nan=False
+    )
 
     if TYPE_CHECKING:
 
@@ -45,7 +47,7 @@ class _Fields(dict[str, Any]):
     instance: Tool
 
 
-def class_spec(cls: type[Tool]) -> ToolSpec:
+def class_spec(cls: type[Tool], given: ToolOptions | None = None) -> ToolSpec:
     """Compile a Tool class under its bare name."""
     if not (isinstance(cls, type) and issubclass(cls, Tool)):
         raise UsageError(f"`Tools` must list subclasses of Tool, and {cls!r} is not one.")
@@ -58,6 +60,7 @@ def class_spec(cls: type[Tool]) -> ToolSpec:
     own = cls.__mro__[: cls.__mro__.index(Tool)]
     marks = (mark_of(vars(each).get("run")) for each in own)
     options = next((mark.options for mark in marks if mark), ToolOptions())
+    options = options | given if given else options
     documented = read_docstring(next((each.__doc__ for each in own if each.__doc__), None))
     schema.pop("description", None)
     for name, each in schema["properties"].items():
@@ -69,7 +72,7 @@ def class_spec(cls: type[Tool]) -> ToolSpec:
             instance = validation.validate_model(cls, given)
         except ValidationError as error:
             raise validation.invalid(validation.problems_in(error)) from error
-        fields = _Fields(instance)
+        fields = _Fields(by_alias(instance))
         fields.instance = instance
         return fields
 

@@ -60,3 +60,11 @@ async def test_one_result_larger_than_the_window_is_dropped():
 async def test_a_prompt_that_cannot_fit_raises():
     with pytest.raises(ContextOverflowError):
         await Agent("t", model=working(0, "", announced=True)).run("x" * 50_000)
+
+
+async def test_a_prompt_that_did_not_fit_does_not_block_later_ones():
+    agent = Agent("t", model=working(0, "", announced=True))
+    with pytest.raises(ContextOverflowError):
+        await agent.chat("x" * 50_000)
+
+    assert (await agent.chat("Something shorter.")).content == "Done."

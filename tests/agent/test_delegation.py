@@ -4,7 +4,7 @@ import io
 import pytest
 import yaml
 
-from pantheon import Agent, Context, Policy
+from pantheon import Agent, Context, Policy, ToolSet
 from pantheon.testing import ScriptedModel, call
 
 
@@ -97,3 +97,31 @@ async def test_an_agent_that_delegates_to_itself_is_stopped():
 
     async with agent:
         assert "at most 8 deep" in (await agent.run("Go.")).content
+
+
+async def test_a_delegates_approver_cannot_answer_for_the_caller():
+    child = Agent("clerk", model=ScriptedModel([call("file"), "Filed."]), approve=lambda call: True)
+    child.tool(lambda: pytest.fail("it ran"), name="file", effect="write")
+    model = ScriptedModel([call("clerk", task="File."), "Done."])
+    parent = Agent("boss", model=model, toolsets=[child.as_tool()], policy=Policy(ask=["write"]))
+
+    assert (await parent.run("Go.")).status == "paused"
+
+
+async def test_a_shared_delegate_stays_open_until_its_last_caller_closes():
+    closed = []
+
+    class Desk(ToolSet):
+        def cleanup(self):
+            closed.append(self)
+
+    child = Agent("clerk", model=ScriptedModel(["Filed."] * 2), toolsets=[Desk()])
+    script = [call("clerk", task="File."), "Done."]
+    callers = [Agent("boss", model=ScriptedModel(script), toolsets=[child.as_tool()]) for _ in "ab"]
+    for caller in callers:
+        await caller.run("Go.")
+
+    await callers[0].close()
+    assert not closed
+    await callers[1].close()
+    assert closed

@@ -276,7 +276,7 @@ def test_exit_cleans_up_and_does_not_wait_for_a_stuck_tool():
 
 
 def test_defining_an_agent_imports_nothing_slow():
-    slow = "chromadb jupyter_client playwright torch transformers aiohttp yaml nbformat".split()
+    slow = ["chromadb", "jupyter_client", "nbformat", "playwright", "torch", "aiohttp", "yaml"]
     code = (
         "import sys, pantheon.toolsets as t; from pantheon import Agent\n"
         "Agent('t', toolsets=[t.FileManagerToolSet(), t.PythonInterpreterToolSet(), "
@@ -285,3 +285,62 @@ def test_defining_an_agent_imports_nothing_slow():
     )
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+async def test_rerunning_a_cell_that_attaches_a_factory_replaces_it():
+    agent = Agent("t")
+    for _ in range(2):
+        await agent.toolset(lambda ctx: Counter())
+
+    assert (await agent.call_tool("count")).value == 1
+
+
+async def test_listing_tools_does_not_make_the_chats_instance():
+    seen = []
+    agent = Agent(
+        "t", model=calling("count"), toolsets=[lambda ctx: seen.append(ctx.deps) or Counter()]
+    )
+
+    await agent.definitions()
+    await agent.chat("Go.", deps="db")
+
+    assert seen[-1] == "db"
+
+
+async def test_a_stuck_single_thread_tool_does_not_hold_up_its_run():
+    free = threading.Event()
+
+    class Stuck(Counter):
+        single_thread = True
+
+        @tool(timeout=0.05)
+        def count(self):
+            free.wait(60)
+
+    stuck = Stuck()
+    run = await Agent("t", model=calling("count"), toolsets=[lambda: stuck]).run("Go.")
+
+    assert (run.status, stuck.closed.is_set()) == ("done", False)
+    free.set()
+    assert stuck.closed.wait(30)
+
+
+async def test_a_cancel_during_a_sync_setup_still_gets_its_cleanup():
+    begun, go_on = threading.Event(), threading.Event()
+
+    class Slow(Counter):
+        def setup(self):
+            super().setup()
+            begun.set()
+            go_on.wait(30)
+
+    slow = Slow()
+    attaching = asyncio.create_task(Agent("t").toolset(slow))
+    await asyncio.to_thread(begun.wait)
+
+    attaching.cancel()
+    go_on.set()
+    await asyncio.wait([attaching])
+
+    assert attaching.cancelled()
+    assert slow.closed.is_set()

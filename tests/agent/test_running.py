@@ -291,7 +291,7 @@ async def test_an_override_holds_in_its_own_context_only():
 
 @pytest.mark.parametrize("stored", [False, True])
 async def test_conversations_can_be_listed_forked_exported_and_deleted(stored, tmp_path):
-    agent, model = agent_with(*"abc", store=tmp_path / "log.db" if stored else None)
+    agent, _ = agent_with(*"abc", store=tmp_path / "log.db" if stored else None)
     async with agent:
         first = (await agent.run("One  thing.", user="maya")).session_id
         await agent.run("Other.", user="noor")
@@ -308,3 +308,48 @@ async def test_conversations_can_be_listed_forked_exported_and_deleted(stored, t
 async def test_a_script_that_runs_out_fails():
     with pytest.raises(AssertionError, match="ran out"):
         await agent_with()[0].run("Go.")
+
+
+async def test_a_new_chat_is_one_users_only():
+    agent, model = agent_with(*"abc")
+    await agent.chat("1", user="maya")
+
+    agent.new_chat(user="noor")
+    await agent.chat("2", user="maya")
+
+    assert len(model.requests[1].messages) == 3
+
+
+async def test_a_tool_that_changes_its_arguments_does_not_rewrite_the_history():
+    agent, model = agent_with(call("clear", data={"a": [1]}), "Done.")
+    agent.tool(lambda data: data["a"].clear(), name="clear")
+
+    await agent.run("Go.")
+
+    assert model.requests[1].messages[1].calls[0].args == {"data": {"a": [1]}}
+
+
+async def test_typed_output_takes_no_fragment_of_prose():
+    agent, _ = agent_with("Not found, see [1].", "Here:\n[2, 3]", "Use\n```\n42\n```")
+
+    assert (await agent.run("Go.", output=list[int])).output == [2, 3]
+    assert (await agent.run("Go.", output=str)).output.startswith("Use")
+
+
+async def test_a_prompt_is_kept_when_time_runs_out_during_setup():
+    delays = [60, 0, 0]
+
+    async def instructions(ctx):
+        await asyncio.sleep(delays.pop(0))
+
+    model = ScriptedModel(["Done."])
+    agent = Agent("t", instructions, model=model, max_seconds=0.5)
+
+    await agent.resume((await agent.run("Go.")).session_id)
+
+    assert model.requests[0].messages[0].text == "Go."
+
+
+def test_a_misspelt_keyword_of_stream_is_an_error():
+    with pytest.raises(TypeError, match="session_id"):
+        Agent("t").stream("Go.", session_id="s")

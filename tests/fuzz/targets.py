@@ -77,17 +77,19 @@ def trace(data):
 
 SEEDS = {
     event_stream: [
-        b': ping\r\n\r\ndata: {"choices":[{"delta":{"content":"a","tool_calls":[{"index":0,"id":"c",'
-        b'"function":{"name":"f","arguments":"{}"}}]},"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n',
+        b': ping\r\n\r\ndata: {"choices":[{"delta":{"content":"a","tool_calls":[{"index":0,'
+        b'"id":"c","function":{"name":"f","arguments":"{}"}}]},"finish_reason":"stop"}]}\n\n'
+        b"data: [DONE]\n\n",
         b'event: x\ndata: {"type":"content_block_start","index":0,"content_block":{"type":"text",'
-        b'"text":""}}\n\ndata: {"type":"content_block_delta","index":0,"delta":{"type":"text_delta",'
-        b'"text":"a"}}\n\ndata: {"type":"message_stop"}\n\n',
+        b'"text":""}}\n\ndata: {"type":"content_block_delta","index":0,"delta":'
+        b'{"type":"text_delta","text":"a"}}\n\ndata: {"type":"message_stop"}\n\n',
         b'data: {"type":"response.completed","response":{"output":[{"type":"function_call",'
         b'"call_id":"c","name":"f","arguments":"{}"}]}}\n\n',
         b'event: error\ndata: {"error":{"message":"m","type":"t","code":429}}\n\n',
     ],
     patch: [
-        b'diff --git a/f b/f\n--- "a/\\303\\251"\n+++ b/f\n@@ -2,2 +2,2 @@\n a\n-\tb\n+x\n\\ No newline\n',
+        b'diff --git a/f b/f\n--- "a/\\303\\251"\n+++ b/f\n'
+        b"@@ -2,2 +2,2 @@\n a\n-\tb\n+x\n\\ No newline\n",
         b"*** Begin Patch\n*** Update File: f\n*** Move to: g\n@@ c\n-a\n+y\n*** End of File\n"
         b"*** Add File: n\n+z\n*** Delete File: d\n*** End Patch\n",
     ],

@@ -2,7 +2,7 @@ import asyncio
 import itertools
 
 import pytest
-from pydantic import Field
+from pydantic import BaseModel, Field, SecretStr
 
 from pantheon import Agent, Approve, Deny, Policy, ToolSet, tool
 from pantheon.errors import SessionError, UsageError
@@ -200,3 +200,67 @@ async def test_a_rule_that_matches_nothing_warns():
 
     with pytest.warns(UserWarning, match="Did you mean 'remove'"):
         await agent.run("Go.")
+
+
+async def test_a_tool_given_as_a_rule_is_refused_before_it_can_run():
+    sent = []
+
+    def send(to: str):
+        sent.append(to)
+
+    agent, _, _ = make(call("send", to="a"), policy=Policy(deny=[send]))
+    agent.tool(send)
+
+    with pytest.raises(UsageError, match="name as text"):
+        await agent.run("Go.")
+    assert sent == []
+
+
+@pytest.mark.parametrize("rule", ["remove", lambda call: not call.tool_name.startswith("prod_")])
+async def test_a_former_name_earns_no_allow(rule):
+    policy = Policy(ask=["write"], allow=[rule])
+    agent = Agent("t", toolsets=[Disk(), Disk().prefixed("prod")], policy=policy)
+
+    assert (await agent.call_tool("remove", {"path": "a"})).outcome == "success"
+    assert (await agent.call_tool("prod_remove", {"path": "a"})).outcome == "denied"
+
+
+async def test_editing_a_pending_call_changes_nothing():
+    agent, disk, _ = make(call("remove", path="a"))
+    paused = await agent.run("Go.")
+
+    paused.pending[0].args["path"] = "/"
+    paused.events[-2].call.args["path"] = "/"
+    await agent.resume(paused.session_id, {paused.pending[0].id: True})
+
+    assert disk.done == ["a"]
+
+
+async def test_an_approver_sees_hidden_fields_and_a_secret_survives_the_pause():
+    class Mail(BaseModel):
+        sender: str = Field(alias="from")
+        bcc: str = Field(exclude=True)
+
+    agent, _, _ = make(call("send", mail={"from": "a", "bcc": "b"}, key="hunter2"))
+
+    @agent.tool(effect="write")
+    def send(mail: Mail, key: SecretStr, n: int = Field(default_factory=lambda: next(TICKETS))):
+        return key.get_secret_value()
+
+    paused = await agent.run("Go.")
+    done = await agent.resume(paused.session_id, {paused.pending[0].id: True})
+
+    assert paused.pending[0].args["mail"] == {"from": "a", "bcc": "b"}
+    assert done.results[0].value == "hunter2"
+
+
+async def test_an_approval_does_not_move_to_another_toolset():
+    agent, _, _ = make(call("remove", path="a"))
+    paused, other = await agent.run("Go."), Disk()
+    other.name = "prod"
+    await agent.detach("Disk")
+    await agent.toolset(other)
+
+    done = await agent.resume(paused.session_id, {paused.pending[0].id: True})
+
+    assert (done.results[0].outcome, other.done) == ("failed", [])

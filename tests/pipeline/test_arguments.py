@@ -57,7 +57,16 @@ async def test_an_argument_is_mended_only_when_its_type_makes_the_intent_certain
 
 @pytest.mark.parametrize(
     ("annotation", "value"),
-    [(int, True), (int, 2.5), (str, 1.10), (str, {"a": 1}), (list[str], "a, b"), (dt.date, 2024)],
+    [
+        (int, True),
+        (int, 2.5),
+        (str, 1.10),
+        (str, {"a": 1}),
+        (list[str], "a, b"),
+        (dt.date, 2024),
+        (dt.datetime | None, "20240101"),
+        (float, "NaN"),
+    ],
 )
 async def test_a_doubtful_argument_is_refused_by_name(annotation, value):
     result = await sent(annotation, value)

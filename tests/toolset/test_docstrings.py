@@ -91,10 +91,9 @@ def test_lists_inside_an_entry_keep_their_lines():
     assert read.parameters == {"by": "One of:\n- name\n- age"}
 
 
-LINES = st.sampled_from(
-    ["", "Args:", "Returns:", "Parameters", "----------", "a: W", "b (int): W", "W W", "c : int"]
-    + [":param d: W", "*args: W", "- W", "Keyword Args:", "Note:"]
-)
+TITLES = ["", "Args:", "Returns:", "Parameters", "----------", "Keyword Args:", "Note:"]
+ENTRIES = ["a: W", "b (int): W", "W W", "c : int", ":param d: W", "*args: W", "- W"]
+LINES = st.sampled_from(TITLES + ENTRIES)
 
 
 @settings(derandomize=True, max_examples=500, deadline=None)

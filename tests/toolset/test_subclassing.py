@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from pantheon import Agent, Context, Harness, Tool, ToolSet, Toolset, classes, tool
+from pantheon import Agent, Context, Harness, Policy, Tool, ToolSet, Toolset, classes, tool
 from pantheon.errors import UsageError
 from pantheon.testing import ScriptedModel, call
 
@@ -207,3 +207,36 @@ async def test_a_harness_is_an_agent_declared_as_a_class():
     assert model.requests[0].instructions == "Be brief."
     names = [each.name for each in model.requests[0].tools.definitions]
     assert names == ["ping", "Facts-Age", "greet", "wave"]
+
+
+async def test_an_override_with_a_bare_decorator_keeps_its_effect():
+    class Again(Greeter):
+        @tool
+        def greet(self, who: str): ...
+
+    agent = Agent("t", toolsets=[Again], policy=Policy(deny=["read"]))
+
+    assert (await agent.call_tool("greet", {"who": "a"})).outcome == "denied"
+
+
+async def test_no_tool_of_a_harness_vanishes():
+    class Base(Harness):
+        @tool
+        def ping(self): ...
+
+    class Demo(Base):
+        instructions = lambda ctx: f"For {ctx.user}."  # noqa: E731
+        toolsets = (Greeter,)
+
+        def ping(self):
+            return "pong"
+
+        @classes
+        def Tools(cls):
+            return [Height]
+
+    model = ScriptedModel([[call("ping"), call("tall"), call("wave")], "Done."])
+    run = await Demo(model=model).run("Go.", user="maya")
+
+    assert [each.value for each in run.results] == ["pong", 170, "o/"]
+    assert model.requests[0].instructions == "For maya."
