@@ -62,7 +62,7 @@ def test(arguments: list[str]) -> None:
     install("all", "test")
     node = ROOT / "tests" / "node"
     if (npm := shutil.which("npm")) and not (node / "node_modules").exists():
-        run(npm, "install", "--no-audit", "--no-fund", "--no-package-lock", cwd=node)
+        run(npm, "install", "--ignore-scripts", "--no-audit", "--no-fund", cwd=node)
     if arguments:
         run(PYTHON, "-m", "pytest", *arguments)
     else:
