@@ -14,6 +14,7 @@ from pantheon.core.errors import UsageError
 from pantheon.hosts.workplace import current_workspace
 from pantheon.registry.platforms import Choices, platform_agent
 from pantheon.registry.targets import load_agent
+from pantheon.toolset.spec import ToolSpec
 
 log = logging.getLogger("pantheon")
 
@@ -72,10 +73,16 @@ def _warn_of_shared_folders(agent: Agent) -> None:
     for attachment in agent._settings().toolbox.attachments.values():
         shared = attachment.shared
         specs = shared._tool_specs() if shared else ()
-        if any(hasattr(s.owner, "_place") and s.effect in ("write", "execute") for s in specs):
+        if any(_changes_its_folder(spec) for spec in specs):
             log.warning(
                 "The toolset %r is one instance, so all tasks share its folder. To give each task "
                 "its own workspace, attach a factory: lambda ctx: %s(...).",
                 attachment.name,
                 type(shared).__name__,
             )
+
+
+def _changes_its_folder(spec: ToolSpec) -> bool:
+    has_folder = hasattr(spec.owner, "_place") or hasattr(spec.owner, "_workspace")
+    is_builtin = spec.origin.startswith("pantheon.toolsets.")
+    return is_builtin and has_folder and spec.effect in ("write", "execute")
