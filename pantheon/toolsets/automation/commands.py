@@ -18,9 +18,10 @@ _LAST_OUTPUT_SECONDS = 1
 
 # File names arrive on standard input and become "$@". That input then stays open, and ends only
 # if Pantheon dies. The command dies with it, or it would overlap the next process's run.
+# In a UTF-8 locale, `read` would take a name's terminator for part of a broken character.
 _SUPERVISOR = r"""
 names=()
-while IFS= read -rd '' name && [ -n "$name" ]; do names+=("$name"); done
+while LC_ALL=C IFS= read -rd '' name && [ -n "$name" ]; do names+=("$name"); done
 set -m
 (set +m; set -- "${names[@]}"; eval "$PANTHEON_JOB_COMMAND") </dev/null 2>&1 &
 job=$!

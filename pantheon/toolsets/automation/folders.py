@@ -84,8 +84,9 @@ class Folder:
         unclear = self._unclear
         between_runs = {n for n in changed if n not in unclear or unclear[n] != now.get(n)}
         self._follow_ups = 0 if between_runs else self._follow_ups + 1
-        self._inputs |= between_runs
-        self._outputs -= between_runs
+        edited = between_runs & now.keys()  # To clear away an output does not make it an input.
+        self._inputs |= edited
+        self._outputs -= edited
         self._accept(changed, now)
         names, self._held = changed | self._held, set()
         return [os.path.join(self.root, name) for name in sorted(names)]

@@ -12,12 +12,12 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from pantheon.core.errors import PantheonError
 from pantheon.core.loops import settled, uninterrupted
+from pantheon.core.text import well_formed
 from pantheon.core.threads import in_thread
 from pantheon.toolsets.automation.folders import Folder
 from pantheon.toolsets.automation.records import Job, JobResult
-from pantheon.toolsets.automation.rights import UnfitError
 from pantheon.toolsets.automation.schedules import next_due
-from pantheon.toolsets.automation.stages import Stage
+from pantheon.toolsets.automation.stages import Stage, in_job
 from pantheon.toolsets.automation.store import JobStore
 from pantheon.toolsets.automation.watching import Stirrings
 
@@ -55,6 +55,7 @@ class Keeper:
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
         self._tasks: set[asyncio.Task[None]] = set()
         self._by_job: dict[str, asyncio.Task[None]] = {}
+        self._not_ours: set[str] = set()
         self._complaints: deque[str] = deque(maxlen=200)
 
     def start(self) -> None:
@@ -95,27 +96,26 @@ class Keeper:
             self._by_job[job_id] = self._spawn(self._tend, job_id)
 
     async def _tend(self, job_id: str) -> None:
+        in_job.set(True)
         while True:
             try:
                 job = await in_thread(self._store.job, job_id)
                 if job is None or (delay := self._employer.delay_for(job)) is None:
                     return
                 await asyncio.sleep(delay)
-                await self._serve_when_free(job_id)
-            except UnfitError as error:
+                await self._serve_when_free(job_id, max(2 * delay, _LOOK_SECONDS))
+            except Exception as error:  # One job's trouble must not stop the others.
                 self._complain(f"The job {job_id} cannot run here", error)
                 with contextlib.suppress(PantheonError):
-                    await in_thread(self._store.note_problem, job_id, str(error))
-            except Exception as error:  # One job's trouble must not stop the others.
-                self._complain(f"The job {job_id} is held up", error)
+                    await in_thread(self._store.note_problem, job_id, well_formed(str(error)))
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _serve_when_free(self, job_id: str) -> None:
+    async def _serve_when_free(self, job_id: str, pause: float) -> None:
         while True:
             with self._store.claim(job_id) as ours:
                 if ours:
                     return await self._serve(job_id)
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(pause)
 
     async def _serve(self, job_id: str) -> None:
         await in_thread(self._store.mark_interrupted, job_id)
@@ -169,8 +169,10 @@ class Keeper:
             await uninterrupted(self._off_loop(finish))
 
     async def _hand_over(self) -> None:
-        skipped = set()
-        for number, job_id in await in_thread(self._store.owed):
+        owed = await in_thread(self._store.owed)
+        self._not_ours &= {job_id for _, job_id in owed}
+        skipped = set(self._not_ours)
+        for number, job_id in owed:
             if job_id not in skipped and not await self._offer(number, job_id):
                 skipped.add(job_id)  # Its later results wait, to keep their order.
 
@@ -178,6 +180,7 @@ class Keeper:
         assert self._deliver is not None
         job = await in_thread(self._store.job, job_id)
         if job is None or not self._employer.hears(job):
+            self._not_ours.add(job_id)
             return False
         with self._store.claim(f"results of {job_id}") as ours:
             if not ours or not (result := await in_thread(self._store.owed_result, number)):

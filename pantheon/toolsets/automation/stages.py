@@ -129,7 +129,6 @@ async def stage(settings: Settings, job: Job) -> AsyncIterator["Stage"]:
     )
     session = f"job-{job.id}-{new_id()}"
     order = Order(session=session, user=job.user, conversations=Conversations(settings.name, None))
-    in_job.set(True)
     current_workspace.set(Path(job.rights.workspace) if job.rights.workspace else None)
     awake = asyncio.create_task(_keep_awake(settings, session))
     try:

@@ -63,8 +63,8 @@ class Stirrings:
                 self._listen_until_replaced()
             except (OSError, RuntimeError) as error:
                 log.debug("Looking at %s by the clock: %s", self._folder.root, error)
-                self._stop.wait(_POLL_SECONDS)
                 self._stir()
+                self._stop.wait(_POLL_SECONDS)
 
     def _listen_until_replaced(self) -> None:
         import watchfiles

@@ -1,0 +1,60 @@
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from pantheon.errors import FormatError
+from pantheon.toolsets.automation import store as store_module
+from pantheon.toolsets.automation.folders import Folder
+from pantheon.toolsets.automation.store import JobStore
+from tests.toolsets.automation.waiting import started
+
+
+def stored(script=""):
+    store = JobStore()
+    store.path.parent.mkdir()
+    with contextlib.closing(sqlite3.connect(store.path)) as connection:
+        connection.executescript(Path(__file__).with_name("jobs-v1.sql").read_text() + script)
+    return store
+
+
+def test_a_store_of_version_1_opens(tmp_path):
+    store = stored()
+    daily, watch = store.active()
+
+    assert (daily.user, daily.task.cron, daily.origin.platform) == ("maya", "0 9 * * 1-5", "cli")
+    assert daily.rights.policies == [{"ask": ["write"], "deny": [], "allow": []}]
+    assert store.owed_result(1).output == "All is well."
+    assert "a.txt" in Folder(watch.task, store.folder_state(watch.id)).state()
+
+
+async def test_a_newer_store_is_refused_and_left_as_it_was():
+    store = stored("PRAGMA user_version = 2;")
+    before = store.path.read_bytes()
+    async with await started() as agent:
+        result = await agent.call_tool("list_background_tasks")
+
+    assert "newer Pantheon" in result.content
+    assert store.path.read_bytes() == before
+
+
+def test_a_damaged_store_is_named():
+    store = stored()
+    store.path.write_text("This is no database. " * 100)
+
+    with pytest.raises(FormatError, match=r"jobs\.db is damaged"):
+        store.active()
+
+
+@pytest.mark.parametrize(("owed", "kept"), [(False, 3), (True, 6)])
+def test_only_the_latest_runs_are_kept_but_more_of_those_nobody_has_heard(monkeypatch, owed, kept):
+    monkeypatch.setattr(store_module, "RUNS_KEPT", 3)
+    monkeypatch.setattr(store_module, "UNDELIVERED_KEPT", 6)
+    store = stored()
+    job = store.active()[1].id
+    for n in range(10):
+        ending = ("done", str(n), "")
+        store.finish_run(job, store.begin_run(job), ending, owed=owed, due=None, folder_state=None)
+
+    assert [int(run.output) for run in store.runs(job)] == list(range(9, 9 - kept, -1))

@@ -1,0 +1,53 @@
+"""Making jobs, and waiting for what they do."""
+
+import asyncio
+
+from pantheon import Agent
+from pantheon.toolsets import AutomationToolSet
+from pantheon.toolsets.automation.store import JobStore
+
+SOON = 0.001
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not (found := condition()):
+            await asyncio.sleep(0.02)
+    return found
+
+
+async def finished(job, count=1):
+    """Return a job's first finished runs."""
+
+    def runs():
+        return [r for r in reversed(JobStore().runs(job)) if r.status in ("done", "failed")]
+
+    await until(lambda: len(runs()) >= count)
+    return runs()[:count]
+
+
+async def started(*others, host=None, on_result=None, **options):
+    agent = Agent("t", toolsets=others, **options)
+    return await agent.toolset(AutomationToolSet("jobs", host, on_result=on_result))
+
+
+async def schedule(agent, *, user=None, session=None, **args):
+    args = {"interval_minutes": SOON} | args
+    result = await agent.call_tool("schedule_background_task", args, user=user, session=session)
+    assert result.outcome == "success", result.content
+    return result.value
+
+
+async def monitor(agent, path=".", **args):
+    result = await agent.call_tool("monitor_directory", {"path": path} | args)
+    assert result.outcome == "success", result.content
+    return result.value
+
+
+def make_due(job, when=1.0):
+    """Move a job's next run into the past, as if no process had been up since."""
+    JobStore()._rows("UPDATE jobs SET due = ? WHERE id = ?", when, job)
+
+
+def lines(path):
+    return path.read_text().splitlines() if path.exists() else []
