@@ -45,9 +45,10 @@ def main(argv: list[str] | None = None) -> int:
 
 def _dispatch(words: list[str]) -> int:
     if words[0] == "--version":
-        from importlib.metadata import version
+        from importlib.metadata import distributions
 
-        print("pantheon", version("pantheon-harness"))
+        installed = (each.version for each in distributions(name="pantheon-harness"))
+        print("pantheon", next(installed, "(run from its source, not installed)"))
         return 0
     path = [_choose("pantheon", _COMMANDS, words[0])]
     if path == ["serve"]:

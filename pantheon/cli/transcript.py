@@ -18,6 +18,7 @@ from pantheon.core import events as ev
 from pantheon.core.messages import ToolCall
 from pantheon.pipeline.policy import Decision
 
+_SECONDS_PER_FRAME = 0.08
 _PROGRESS_LINES = 5
 _PROGRESS_CHARS = 2000
 
@@ -48,8 +49,9 @@ class Transcript:
         if isinstance(event, ev.RunFinished) and DELEGATED not in event.session_id:
             self.settle()
         elif self._live is None:
-            self._live = Live(self, console=self._console, transient=True, refresh_per_second=10)
+            self._live = Live(self, console=self._console, transient=True, auto_refresh=False)
             self._live.start()
+            self._redraw(self._live)
 
     def recap(self, events: Iterable[ev.Event]) -> None:
         """Print earlier turns."""
@@ -102,6 +104,12 @@ class Transcript:
             yield Text(f"    {progress}", "dim", no_wrap=True, overflow="ellipsis")
         self._spinner.text = Text("Ctrl-C stops this turn", "dim")
         yield self._spinner
+
+    def _redraw(self, live: Live) -> None:
+        # Live's own thread would race with printing, and erase lines that were meant to stay.
+        if live is self._live:
+            live.refresh()
+            asyncio.get_running_loop().call_later(_SECONDS_PER_FRAME, self._redraw, live)
 
     def _draw(self, event: ev.Event) -> None:
         match event:

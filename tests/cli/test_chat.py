@@ -2,6 +2,7 @@ import json
 import os
 import random
 import threading
+import time
 
 import pytest
 from rich.console import Console
@@ -66,6 +67,25 @@ def test_a_chat_streams_markdown_shows_calls_and_asks_with_the_diff(workdir):
     assert "Friday" in plan.read_text()
     assert chat.text.count("It is moved.") == 1
     assert "\x1b]" not in chat.raw
+
+
+def test_every_line_of_a_long_streamed_reply_stays_on_the_screen_once(workdir):
+    lines = [f"Line {n}." for n in range(25)]
+
+    def pieces():
+        for line in lines:
+            time.sleep(0.02)
+            chunk = delta(content=f"{line}\n\n")
+            yield f"data: {json.dumps(chunk)}\n\n".encode()
+        yield f"data: {json.dumps(delta('stop'))}\n\ndata: [DONE]\n\n".encode()
+
+    reply = Raw(pieces(), headers={"Content-Type": "text/event-stream"})
+    with ModelServer([reply]) as server, Terminal("--toolsets", "none", server=server) as chat:
+        chat.say("Count")
+        chat.expect(lines[-1])
+        chat.ready()
+
+    assert "\n\n".join(["› Count", *lines, "›"]) in chat.text
 
 
 def test_ctrl_c_stops_a_reply_a_question_and_a_command_but_not_the_chat(workdir):

@@ -181,6 +181,11 @@ def test_a_wrong_command_says_the_fix_and_exits_with_2(capsys, words, said):
     assert said in capsys.readouterr().err
 
 
+def test_version_works_whether_or_not_the_package_is_installed(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out.startswith("pantheon ")
+
+
 def test_help_imports_nothing_slow():
     code = (
         "import sys; before = set(sys.modules); from pantheon.cli import main; main(['--help']);"
