@@ -30,7 +30,7 @@ class Outlet:
         """Return what the toolsets say about using their tools."""
         state = await self._state()
         offer = Offer(_callable(state.offer), {}, {})
-        return await instructions_for("", state._opened.toolsets, offer, state._ctx)
+        return await instructions_for("", state._toolsets, offer, state._ctx)
 
     async def call(
         self,
@@ -60,4 +60,5 @@ def _callable(offer: Offer) -> dict[str, ToolSpec]:
     if not offer.deferred:
         return dict(offer.shown)
     every = {**offer.shown, **offer.deferred}
-    return {name: spec for name, spec in every.items() if spec is not own_spec("search_tools")}
+    search = own_spec("search_tools").action
+    return {name: spec for name, spec in every.items() if spec.action is not search}

@@ -74,8 +74,8 @@ class EditorAgent:
     ) -> schema.LoadSessionResponse:
         with _told():
             folder = _folder(cwd)
-            await self.close_session(session_id)
             earlier = await self._archive.session(session_id)
+            await self.close_session(session_id)
             await self._begin(session_id, folder, mcp_servers)
         updates = Updates(session_id, folder, replaying=True)
         replayed = [update for event in earlier.events for update in updates.of(event)]

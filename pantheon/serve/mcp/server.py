@@ -1,6 +1,7 @@
 """Answering a client's requests, whatever carries them."""
 
 import asyncio
+import contextlib
 import functools
 import json
 from collections.abc import Callable, Coroutine
@@ -34,6 +35,13 @@ class Visitor(Outlet):
     """One client. `told` holds the names of the tools as it last heard them."""
 
     told: list[str] | None = None
+
+    async def has_news(self) -> bool:
+        """Say, once for each change, whether its list of tools is out of date."""
+        if (before := self.told) is not None:
+            with contextlib.suppress(PantheonError):  # A call's result must not be lost over this.
+                self.told = list(await self.tools())
+        return self.told != before
 
 
 class ToolServer(Server[Any]):
@@ -69,19 +77,17 @@ class ToolServer(Server[Any]):
         wanted = request.meta is not None and request.meta.get("progress_token") is not None
         progress = _Progress(request) if wanted else None
 
-        async def call() -> tuple[ToolResult, list[str]]:
+        async def call() -> ToolResult:
             approve = self._agent._settings().approve or functools.partial(_ask, request)
             with self._agent._changed(approve=approve):
                 result = await visitor.call(params.name, params.arguments, progress)
             if progress is not None:
                 await progress.sent()
-            return result, list(await visitor.tools())
+            if await visitor.has_news():
+                await self._announce_change(request)
+            return result
 
-        result, names = await _in_own_task(call())
-        if visitor.told not in (None, names):
-            visitor.told = names
-            await self._announce_change(request)
-        return returned(result)
+        return returned(await _in_own_task(call()))
 
     async def _announce_change(self, request: Request) -> None:
         if request.protocol_version in MODERN_PROTOCOL_VERSIONS:

@@ -71,15 +71,15 @@ class Connection:
         raise await self._error(f"could not be reached. {why}")
 
     async def call(
-        self, tool: str, arguments: Json, progress: Callable[[str], None], timeout: float | None
+        self, tool: str, arguments: Json, show: Callable[[str], None], timeout: float | None
     ) -> types.CallToolResult:
         """Call a tool. `timeout` starts again whenever the server reports progress."""
         clock, loop = asyncio.timeout(timeout), asyncio.get_running_loop()
 
-        async def report(done: float, total: float | None, message: str | None) -> None:
+        async def report(progress: float, total: float | None, message: str | None) -> None:
             with contextlib.suppress(RuntimeError):  # The call may be over.
                 clock.reschedule(None if timeout is None else loop.time() + timeout)
-            progress(message or (f"{done:g} of {total:g}\n" if total else f"{done:g}\n"))
+            show(message or (f"{progress:g} of {total:g}\n" if total else f"{progress:g}\n"))
 
         try:
             async with clock:

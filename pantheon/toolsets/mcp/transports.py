@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
 from typing import Any
 
 import httpx2
@@ -20,6 +21,19 @@ log = logging.getLogger("pantheon.mcp")
 
 MAX_MESSAGE_BYTES = 100_000_000
 _LAST_WORDS = 1500
+
+_ours: ContextVar[bool] = ContextVar("ours", default=False)
+
+
+def _worth_showing(record: logging.LogRecord) -> bool:
+    """Many servers print a banner among their messages, and the SDK logs a traceback for it."""
+    stray = _ours.get() and record.exc_info and isinstance(record.exc_info[1], ValueError)
+    if stray:
+        log.debug("A server printed a line that is not MCP.", exc_info=record.exc_info)
+    return not stray
+
+
+logging.getLogger("mcp.client.stdio").addFilter(_worth_showing)
 
 
 class Pipes:
@@ -36,6 +50,7 @@ class Pipes:
         if not os.path.isdir(cwd):
             raise ToolError(f"There is no folder {cwd} to start it in.")
         wanted = StdioServerParameters(command=program, args=args, env=self._command.env, cwd=cwd)
+        _ours.set(True)
         reading, writing = os.pipe()
         self._said, self._silent = b"", threading.Event()
         threading.Thread(target=self._drain, args=(reading, self._silent), daemon=True).start()

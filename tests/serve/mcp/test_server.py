@@ -68,7 +68,7 @@ async def serving(port=0, **options):
     with guards.listen(port) as listener:
         agent = Agent("served", toolsets=[Tally])
         server = asyncio.create_task(serve_http(agent, guards, listener, ready.set, **options))
-        await ready.wait()
+        await until(lambda: ready.is_set() or (server.done() and server.result()))
         try:
             yield f"{guards.url(listener)}/mcp"
         finally:
@@ -180,7 +180,7 @@ def test_the_typescript_client_lists_and_calls_over_stdio():
 def test_the_typescript_client_lists_and_calls_over_http_and_a_signal_cleans_up():
     with subprocess.Popen([*SERVE, "--http", "--port", "0"], stderr=-1, text=True) as server:
         try:
-            said = server.stderr.readline() + server.stderr.readline()
+            said = "".join(server.stderr.readline() for _ in range(3))
             url, token = re.search(r"(http://127.0.0.1:\S+).*Bearer (\S+)", said, re.S).groups()
             check_typescript_client(url, token)
             check_typescript_client(url, token)

@@ -19,7 +19,7 @@ tools += [
     {"name": "spell", "inputSchema": FOREIGN},
     {"name": "read", "inputSchema": {}, "annotations": {"readOnlyHint": True}},
 ]
-cancelled = []
+cancelled, listening = [], {}
 
 
 def send(**message):
@@ -40,7 +40,8 @@ def call(name, arguments, token):
         text = "r" * 1_000_000
     if name == "grow":
         tools.append({"name": "grown", "inputSchema": {}})
-        send(method="notifications/tools/list_changed")
+        if listening or "newer" not in sys.argv:
+            send(method="notifications/tools/list_changed", params=listening)
     text = {"pid": str(os.getpid()), "cancelled": str(len(cancelled))}.get(name, text)
     return {"content": [{"type": "text", "text": text}]}
 
@@ -64,9 +65,28 @@ def answer(method, params):
     return None
 
 
+def answer_newer(request):
+    """Speak only the protocol of 2026-07-28, which has no handshake."""
+    method, params = request["method"], request.get("params") or {}
+    always = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    if method == "initialize":
+        send(id=request["id"], error={"code": -32022, "message": "Unsupported protocol version"})
+    elif method == "server/discover":
+        about = answer("initialize", params) | {"supportedVersions": ["2026-07-28"]}
+        send(id=request["id"], result=about | always)
+    elif method == "subscriptions/listen":
+        listening["_meta"] = {"io.modelcontextprotocol/subscriptionId": request["id"]}
+        agreed = listening | {"notifications": params["notifications"]}
+        send(method="notifications/subscriptions/acknowledged", params=agreed)
+    elif (result := answer(method, params)) is not None:
+        send(id=request["id"], result=result | always)
+
+
 if __name__ == "__main__":
     print("Server started!", flush=True)
     for line in sys.stdin:
         request = json.loads(line)
-        if (result := answer(request["method"], request.get("params") or {})) is not None:
+        if "newer" in sys.argv:
+            answer_newer(request)
+        elif (result := answer(request["method"], request.get("params") or {})) is not None:
             send(id=request["id"], result=result)

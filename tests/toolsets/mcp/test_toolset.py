@@ -8,6 +8,7 @@ import pytest
 
 from pantheon import Agent, Policy
 from pantheon.errors import PantheonError, UsageError
+from pantheon.serve.guards import Guards
 from pantheon.testing import ScriptedModel, call
 from pantheon.toolsets import MCPToolSet
 from tests.models.server import ModelServer, say
@@ -130,7 +131,7 @@ async def test_servers_opened_in_one_task_survive_a_cancel_and_close_from_anothe
     await asyncio.create_task(agent.close())
 
     assert not any(map(is_running, pids))
-    assert "cancel scope" not in caplog.text
+    assert not caplog.records
 
 
 async def test_closing_during_a_call_ends_the_call(agent):
@@ -235,3 +236,28 @@ async def test_the_reference_filesystem_server_works_and_its_hints_become_effect
         absent = await agent.call_tool("fs-read_text_file", {"path": path + "x"})
 
     assert (read.content, absent.outcome, asked) == ("5 µl", "failed", ["fs-write_file"])
+
+
+async def test_a_server_with_only_the_older_http_transport_is_found():
+    import uvicorn
+    from mcp.server import MCPServer
+
+    older = MCPServer("older")
+    older.add_tool(lambda word: word.upper(), name="shout")
+    config = uvicorn.Config(older.sse_app(), log_config=None, timeout_graceful_shutdown=1)
+    web, guards = uvicorn.Server(config), Guards()
+    with guards.listen(0) as listener:
+        serving = asyncio.create_task(web.serve([listener]))
+        try:
+            toolset = MCPToolSet("old", url=f"{guards.url(listener)}/sse")
+            async with Agent("t", toolsets=[toolset]) as agent:
+                assert (await agent.call_tool("old-shout", {"word": "hi"})).content == "HI"
+        finally:
+            web.should_exit = True
+            await serving
+
+
+async def test_a_server_with_no_handshake_is_spoken_to_in_the_newer_protocol():
+    async with Agent("t", toolsets=[MCPToolSet("s", [*AWKWARD, "newer"])]) as agent:
+        assert (await agent.call_tool("s-grow")).content == "grow"
+        assert (await agent.call_tool("s-grown")).content == "grown"
