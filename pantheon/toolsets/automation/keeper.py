@@ -28,7 +28,7 @@ Deliver: TypeAlias = Callable[[JobResult], Awaitable[bool | None] | bool | None]
 
 MAX_AT_ONCE = 8
 _LOOK_SECONDS = 0.5
-_RETRY_SECONDS = 30
+_LONGEST_PAUSE_SECONDS = 60
 
 
 class Employer(Protocol):
@@ -97,6 +97,7 @@ class Keeper:
 
     async def _tend(self, job_id: str) -> None:
         in_job.set(True)
+        pause = _LOOK_SECONDS
         while True:
             try:
                 job = await in_thread(self._store.job, job_id)
@@ -108,7 +109,7 @@ class Keeper:
                 self._complain(f"The job {job_id} cannot run here", error)
                 with contextlib.suppress(PantheonError):
                     await in_thread(self._store.note_problem, job_id, well_formed(str(error)))
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
 
     async def _serve_when_free(self, job_id: str, pause: float) -> None:
         while True:

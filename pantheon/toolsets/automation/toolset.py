@@ -31,6 +31,7 @@ Minutes = Annotated[float, Field(gt=0, le=5_000_000)]
 MAX_JOBS = 100
 _MAX_TEXT = 30_000
 _RUNS_SHOWN = 5
+_ATTACHING_SECONDS = 0.1  # `setup` runs just before the agent offers the tools.
 
 
 class AutomationToolSet(ToolSet):
@@ -57,7 +58,7 @@ class AutomationToolSet(ToolSet):
         self._place = workplace(".", host)
         self._made_in = current_workspace.get()
         self._on_result = on_result
-        self._keeper: Keeper | None = None
+        self._keepers: dict[str, Keeper] = {}
 
     @classmethod
     def _missing_requirement(cls) -> str | None:
@@ -65,18 +66,13 @@ class AutomationToolSet(ToolSet):
 
     @on_background_loop
     async def setup(self, ctx: Context[Any]) -> None:  # type: ignore[override]
-        if ctx._agent is None or stages.in_job.get():
-            return
-        if (origin := stages.origin_of(ctx)).platform is None:
-            program = _Program(stages.settings_of(ctx), origin, place_label(self._place))
-            self._keeper = Keeper(JobStore(), program, self._on_result)
-            self._keeper.start()
+        if ctx._agent is not None and not stages.in_job.get():
+            await self._keep_jobs(ctx)
 
     @on_background_loop
     async def cleanup(self) -> None:
-        keeper, self._keeper = self._keeper, None
-        if keeper is not None:
-            await keeper.stop()
+        while self._keepers:
+            await self._keepers.popitem()[1].stop()
         await self._place.close()
 
     @tool(effect="execute")
@@ -178,6 +174,15 @@ class AutomationToolSet(ToolSet):
         JobStore().cancel(job.id)
         return f"Cancelled the job {job.id}: {job.task.what}."
 
+    @on_background_loop
+    async def _keep_jobs(self, ctx: Context[Any]) -> None:
+        """Run an agent's jobs from now on, unless a front end does."""
+        origin = stages.origin_of(ctx)
+        if origin.platform is None and origin.agent not in self._keepers:
+            program = _Program(stages.settings_of(ctx), origin, place_label(self._place))
+            keeper = self._keepers[origin.agent] = Keeper(JobStore(), program, self._on_result)
+            keeper.start()
+
     async def _add(self, ctx: Context[Any], task: Task) -> ToolOutput:
         if len(await in_thread(self._jobs, ctx)) >= MAX_JOBS:
             raise ToolError(f"There are {MAX_JOBS} jobs already. Cancel one first.")
@@ -188,6 +193,7 @@ class AutomationToolSet(ToolSet):
         session, origin = stages.asking_session(ctx), stages.origin_of(ctx)
         job = Job(urandom(4).hex(), ctx.user, session, task, origin, rights, due)
         await in_thread(JobStore().add, job, state)
+        await self._keep_jobs(ctx)  # `setup` saw only the first agent that shares this instance.
         return ToolOutput(f"Started the job {job}.", job.id)
 
     async def _folder_to_watch(self, path: str, *, confined: bool) -> str:
@@ -240,7 +246,7 @@ class _Program:
         return job.origin == self.origin and job.rights.place == self.place
 
     def delay_for(self, job: Job) -> float | None:
-        return 0 if self.hears(job) else None
+        return _ATTACHING_SECONDS if self.hears(job) else None
 
     def stage(self, job: Job) -> AbstractAsyncContextManager[stages.Stage]:
         return stages.stage(self.settings, job)

@@ -167,6 +167,12 @@ async def test_of_three_processes_one_runs_a_job_and_another_takes_over_when_it_
     assert lines(tmp_path / "starts")[1].split()[0] in children.keys() - {keeper}
 
 
+async def test_two_agents_that_share_an_instance_each_run_their_jobs():
+    shared = AutomationToolSet()
+    async with Agent("a", toolsets=[shared]), Agent("b", toolsets=[shared]) as second:
+        assert (await finished(await schedule(second, command="echo b")))[0].output == "b"
+
+
 async def test_a_job_slower_than_its_interval_never_overlaps_itself():
     async with await started() as agent, await started():
         job = await schedule(agent, command="mkdir busy && sleep 0.2 && rmdir busy")
