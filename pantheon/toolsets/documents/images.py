@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import zlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -48,6 +49,7 @@ def fit_image(data: bytes, max_side: int = MAX_SIDE, max_bytes: int = MAX_BYTES)
 
     if not is_image(data[:16]):
         raise ToolError("This is not a PNG, JPEG, GIF, WebP, AVIF, BMP or TIFF picture.")
+    data = _without_damaged_extras(data)
     with parsing("picture"):
         try:
             opened = Pillow.open(io.BytesIO(data))
@@ -72,6 +74,19 @@ def fit_image(data: bytes, max_side: int = MAX_SIDE, max_bytes: int = MAX_BYTES)
                 if len(saved) <= max_bytes or side == 1:
                     return FittedImage(Image(saved), picture.size, original)
             side = max(side * 3 // 4, 1)
+
+
+def _without_damaged_extras(data: bytes) -> bytes:
+    """Drop a PNG's optional chunks whose checksum is wrong, as browsers do. Pillow refuses them."""
+    if image_type(data) != "image/png":
+        return data
+    kept, at = [data[:8]], 8
+    while at + 12 <= len(data) and data[at + 4 : at + 8].isalpha():
+        end = at + 12 + int.from_bytes(data[at : at + 4])
+        chunk, at = data[at:end], end
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+    return b"".join([*kept, data[at:]])
 
 
 def _too_large() -> ToolError:

@@ -138,3 +138,12 @@ def test_a_sixteen_bit_picture_keeps_its_contrast():
     )
     assert shown.getpixel((0, 0)) == 0
     assert shown.getpixel((1, 0)) >= 254
+
+
+def test_a_png_is_shown_without_an_optional_chunk_that_is_damaged():
+    out = io.BytesIO()
+    Image.new("RGB", (3, 2)).save(out, "PNG")
+    sound = out.getvalue()
+    damaged = sound[:33] + b"\0\0\0\3tEXta\0b" + bytes(4) + sound[33:]
+
+    assert fit_image(damaged).image.data == sound
