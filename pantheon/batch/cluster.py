@@ -33,10 +33,13 @@ from pantheon.registry.selection import split_names
 
 log = logging.getLogger("pantheon")
 
+_SECONDS_BETWEEN_COUNTS = 30
 _SECONDS_TO_CLEAN_UP = 30
 _OWN_CLUSTER = {
     "distributed.worker.daemon": False,  # A daemon's tools could not use multiprocessing.
     "distributed.scheduler.allowed-failures": 1,
+    # By default, a worker that takes 15 seconds to come back is given up, even the last one.
+    "distributed.deploy.lost-worker-timeout": "24h",
     "distributed.worker.profile.enabled": False,
 }
 
@@ -109,10 +112,22 @@ class _Cluster:
                 f"The cluster cannot take the batch ({error}). Install the same versions of "
                 "Python and of pantheon-harness[dask] on its scheduler and on every worker."
             ) from error
+        watch = asyncio.create_task(self._watch())
         try:
             yield self
         finally:
+            watch.cancel()
             await uninterrupted(self._withdraw())
+
+    async def _watch(self) -> None:
+        """Dask waits for workers in silence, and for ever."""
+        misses = 0
+        with contextlib.suppress(OSError):  # The tasks report a scheduler that is gone.
+            while self._client.status == "running":
+                misses = 0 if await self._client.nthreads() else misses + 1
+                if misses == 2:
+                    log.warning("The cluster has lost all of its workers. Waiting for one.")
+                await asyncio.sleep(_SECONDS_BETWEEN_COUNTS)
 
     async def _withdraw(self) -> None:
         """Have each worker stop its tasks and clean up its toolsets, if it still can."""

@@ -22,7 +22,7 @@ def csv_rows(lines: Iterator[str], name: str) -> Rows:
     """Yield each row below the header, which may itself be below a title."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_CHARS))
     top = list(itertools.islice(lines, _HEADER_WITHIN))
-    readings = [
+    readings: list[tuple[int, str, list[str]]] = [
         (at, separator, next(_reader([line.rstrip("\n")], separator, strict=False), []))
         for at, line in enumerate(top)
         for separator in _SEPARATORS

@@ -17,6 +17,7 @@ from pantheon.toolsets.documents.parsing import MAX_DOCUMENT_BYTES, MAX_TEXT_CHA
 _CHUNK = 256 * 1024
 _MAX_UNPACKED_BYTES = 20 * 2**30
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_FENCE = "```"
 _COMMENTS = ("#", "//")
 
 
@@ -83,6 +84,9 @@ def _text_rows(lines: Iterator[str], name: str) -> Iterator[tuple[str, Any]]:
             break
     else:
         return
+    if first.startswith(_FENCE):  # It was pasted from a chat. Blank lines keep the numbering.
+        yield from _text_rows(itertools.chain(["\n"] * len(head), _unfenced(lines)), name)
+        return
     lines, kind = itertools.chain(head, lines), name.lower().removesuffix(".gz")
     if first.startswith(("[{", "[ {")) or first in ("[", "{"):
         yield from _document_rows("".join(_within_limit(lines)), name)
@@ -90,6 +94,19 @@ def _text_rows(lines: Iterator[str], name: str) -> Iterator[tuple[str, Any]]:
         yield from _json_lines(lines, name)
     else:
         yield from csv_rows(lines, name)
+
+
+def _unfenced(lines: Iterable[str]) -> Iterator[str]:
+    """Leave out the fence that closes the file. Any other belongs to a prompt."""
+    held: list[str] = []
+    for line in lines:
+        if line.strip():
+            yield from held
+            held = []
+        if held or line.strip() == _FENCE:
+            held.append(line)
+        else:
+            yield line
 
 
 def _content(line: str) -> str:

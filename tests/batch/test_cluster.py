@@ -48,10 +48,13 @@ def test_with_a_worker_killed_midway_each_task_is_recorded_once(tmp_path):
     assert list(out.glob("attempts/*/1/trace.yaml"))  # What was in flight was.
 
 
-async def test_a_task_that_kills_its_workers_fails_alone(tmp_path):
+async def test_a_task_that_kills_its_workers_fails_alone_however_slowly_they_return(tmp_path):
+    import dask
+
     tasks = [ask("nap", seconds=1), ask("crash"), ask("nap", seconds=1)]
 
-    summary = await run_batch(LAB, tasks, tmp_path, workers=1)
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}):
+        summary = await run_batch(LAB, tasks, tmp_path, workers=1)
 
     found = {row["id"]: row for row in rows(tmp_path)}
     assert [found[n]["status"] for n in (1, 2, 3)] == ["done", "failed", "done"]

@@ -42,6 +42,8 @@ SAVED = {
     "titled.csv": f"Questions,\nPrompt,v2\n\n{CSV}\n\n",
     "joined.csv": CSV.replace("\nb,", "\n\ufeffid,prompt\nb,"),
     "spaced.csv": CSV.replace(',"', ', "').replace("id,", " id , "),
+    "pasted.csv": f"```csv\n{CSV}```\n\n",
+    "pasted.jsonl": f"\n```json\n{JSONL}```",
     "packed.csv.gz": gzip.compress(CSV.encode()),
     "windows.jsonl": f"\n// mine\n{JSONL}\n".replace("\n", "\r\n").encode("utf-16"),
     "unnamed": JSONL.replace('"prompt"', '"Prompt"').strip(),
