@@ -10,6 +10,7 @@ import yaml
 from pantheon import Agent
 from pantheon.testing import ScriptedModel, call
 from pantheon.toolsets import AutomationToolSet, FileManagerToolSet
+from pantheon.toolsets.automation import stages
 from pantheon.toolsets.automation.store import JobStore
 from tests.support import ROOT
 from tests.toolsets.automation.waiting import finished, lines, make_due, schedule, started, until
@@ -106,6 +107,16 @@ async def test_a_flood_of_output_keeps_its_start_and_end_and_leaves_no_child_beh
     assert len(run.output) <= 20_000
     assert run.output.startswith("1\n2\n")
     assert run.output.endswith("\n1000000")
+
+
+async def test_a_long_trace_is_cut_between_events_and_says_so(monkeypatch):
+    monkeypatch.setattr(stages, "MAX_TRACE_CHARS", 2000)
+    async with await started(model=ScriptedModel(["word " * 1000])) as agent:
+        (run,) = await finished(await schedule(agent, prompt="Talk."))
+
+    trace = JobStore().trace(run.id)
+    assert [event["event"] for event in yaml.safe_load_all(trace)] == ["setup", "model-request"]
+    assert trace.endswith("too long to keep.\n")
 
 
 async def test_cancelling_stops_the_run_that_is_under_way(tmp_path):
