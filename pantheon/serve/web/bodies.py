@@ -1,6 +1,7 @@
 """What clients send, checked."""
 
 from base64 import b64decode
+from codecs import BOM_UTF8
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -79,7 +80,7 @@ class Texts(Body):
 
 async def body_of(request: web.Request, kind: type[B]) -> B:
     try:
-        return kind.model_validate_json(await request.read() or b"{}")
+        return kind.model_validate_json((await request.read()).removeprefix(BOM_UTF8) or b"{}")
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))[:200]

@@ -38,15 +38,17 @@ class _Run:
 
     Attributes:
         started: Gets the position that its events follow, or the reason why it cannot start.
+        prompted: Done once its prompt is in the log. Toolsets are set up before that.
         decided: Decisions that came while it ran. It goes on with them when it pauses.
-        ending: Its last event is out, so a client may already be asking for the next run.
+        ending: Its last event. Once that is out, a client may already be asking for the next run.
     """
 
-    started: asyncio.Future[Position]
+    started: asyncio.Future[Position] = field(default_factory=asyncio.Future)
+    prompted: asyncio.Future[None] = field(default_factory=asyncio.Future)
     task: asyncio.Task[None] = field(init=False)
     conversation: Conversation | None = None
     decided: dict[str, Decision] = field(default_factory=dict)
-    ending: bool = False
+    ending: ev.RunFinished | None = None
 
 
 class Chats:
@@ -93,15 +95,21 @@ class Chats:
         return self._feeds.setdefault(session_id, Feed(session_id, self._store))
 
     async def send(self, session_id: str, prompt: PromptLike) -> Position:
-        """Start a run, and return the position that its events follow."""
+        """Start a run. Once the prompt is logged, return the position that its events follow."""
         if await self._in_progress(session_id):
             raise _busy()
-        return await self._start(session_id, Order(prompt))
+        run = self._start(session_id, Order(prompt))
+        after = await asyncio.shield(run.started)
+        await asyncio.wait([run.prompted, run.task], return_when=asyncio.FIRST_COMPLETED)
+        if not run.prompted.done():
+            reason = run.ending and run.ending.reason
+            raise SessionError(f"The message was not added. {reason or 'The run was stopped.'}")
+        return after
 
     async def resume(self, session_id: str, decisions: Mapping[str, Decision]) -> Position:
         """Go on with a conversation. A call may be decided while other calls still run."""
         if (run := await self._in_progress(session_id)) is None:
-            return await self._start(session_id, Order(decisions=decisions))
+            return await asyncio.shield(self._start(session_id, Order(decisions=decisions)).started)
         if run.conversation is None or not decisions:
             raise _busy()
         undecided = {call.id for call in run.conversation.pending} - run.decided.keys()
@@ -172,10 +180,10 @@ class Chats:
             await asyncio.wait([run.task if run.ending else run.started])
         return None
 
-    async def _start(self, session_id: str, order: Order) -> Position:
-        run = self._runs[session_id] = _Run(asyncio.get_running_loop().create_future())
+    def _start(self, session_id: str, order: Order) -> _Run:
+        run = self._runs[session_id] = _Run()
         run.task = asyncio.create_task(self._drive(session_id, run, order))
-        return await asyncio.shield(run.started)
+        return run
 
     async def _drive(self, session_id: str, run: _Run, order: Order) -> None:
         feed = self.feed(session_id)
@@ -199,8 +207,10 @@ class Chats:
         def watch(event: ev.Event) -> None:
             if isinstance(event, ev.RunStarted) and not run.started.done():
                 run.started.set_result(Position(conversation.length - 1))
+            elif isinstance(event, ev.ModelRequest):
+                run.prompted.set_result(None)
             elif isinstance(event, ev.RunFinished):
-                run.ending = not (event.status == "paused" and run.decided)
+                run.ending = None if event.status == "paused" and run.decided else event
             feed.running = not run.ending
             feed.publish(event, conversation.length)
 

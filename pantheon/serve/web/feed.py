@@ -92,11 +92,11 @@ class Feed:
         self._readers.add(reader)
         try:
             while True:
-                stored = []
-                if reader.behind:
-                    reader.behind = False
-                    stored = await self._store.read(self._id, after.logged)
+                looked, reader.behind = reader.behind, False
+                stored = await self._store.read(self._id, after.logged) if looked else []
                 frames, after = _next_frames(reader, stored, after)
+                if looked and reader.behind and not frames:
+                    return  # The store lacks what is missing, so the conversation was deleted.
                 if not (caught_up or reader.behind):
                     caught_up = True
                     frames.append(_frame({"event": "caught-up", "running": self.running}))

@@ -11,6 +11,7 @@ Node: TypeAlias = str | list[Any]
 
 MAX_CHARS = 200_000
 
+_MAX_DEPTH = 100  # The parser limits the nesting of blocks, but not of emphasis.
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _BARE_LINK = re.compile(r"""(https?://(?:[^\s<>"()]|\([^\s<>"()]*\))+(?<![.,;:!?'*]))""")
 _PARSER = MarkdownIt("js-default", {"html": False})
@@ -31,7 +32,9 @@ def _nodes(tokens: list[Token]) -> list[Node]:
             continue
         if token.tag == "a":
             in_link = token.nesting == 1
-        if token.nesting == 1:
+        if token.nesting == 1 and len(open_nodes) > _MAX_DEPTH:
+            open_nodes.append(open_nodes[-1])
+        elif token.nesting == 1:
             open_nodes[-1].append(element := _element(token))
             open_nodes.append(element)
         elif token.nesting == -1:

@@ -24,14 +24,15 @@ export async function request(method, path, data, signal) {
 export const json = async (...given) => (await request(...given)).json();
 
 /** Pass on each event of a conversation once, reconnecting as needed, until `signal` aborts. */
-export async function follow(id, { signal, onEvent, onOffline }) {
+export async function follow(id, { signal, onEvent, onOffline, isIdle }) {
   let after = "0";
   while (!signal.aborted) {
     await whenVisible();
-    // A browser allows six connections to a server, so a tab that is out of sight gives its up.
+    // A browser allows six connections to a server, so an idle tab out of sight gives its up.
     const hidden = new AbortController();
     const either = AbortSignal.any([signal, hidden.signal]);
-    document.addEventListener("visibilitychange", () => hidden.abort(), { signal: either });
+    const release = () => document.hidden && isIdle() && hidden.abort();
+    document.addEventListener("visibilitychange", release, { signal: either });
     try {
       const path = `${conversationPath(id)}/events?after=${after}`;
       const response = await request("GET", path, undefined, either);
@@ -40,6 +41,7 @@ export async function follow(id, { signal, onEvent, onOffline }) {
         if (signal.aborted) return;
         if (frame.id) after = frame.id;
         onEvent(JSON.parse(frame.data, keepLongNumbers));
+        release();
       }
     } catch (error) {
       if (error.status < 500) throw error;

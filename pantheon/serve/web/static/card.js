@@ -55,7 +55,8 @@ export class Card {
     };
     const reason = h("input", { placeholder: "Reason to deny (optional)", maxLength: 10000 });
     const deny = () => answer({ approved: false, reason: reason.value.trim() });
-    const approve = (remember) => () => answer({ approved: true, remember });
+    // The second half of a double click could land on the next question.
+    const approve = (remember) => (click) => click.detail < 2 && answer({ approved: true, remember });
     const title = "Approve, and stop asking about this tool in this conversation";
     reason.ariaLabel = "Reason to deny";
     reason.onkeydown = ({ key, isComposing }) => void (key === "Enter" && !isComposing && deny());

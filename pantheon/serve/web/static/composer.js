@@ -8,19 +8,18 @@ const MAX_FILE_BYTES = 23_000_000;
 const box = byId("message");
 let files = [];
 let draftKey = "";
-let busy = false;
 
 export function setUpComposer({ send, stop }) {
   const form = byId("composer");
   form.onsubmit = async (event) => {
     event.preventDefault();
-    if (busy || byId("send").hidden || !(box.value.trim() || files.length)) return;
+    if (form.ariaBusy || byId("send").hidden || !(box.value.trim() || files.length)) return;
     const [text, attached, key] = [box.value, files, draftKey];
-    busy = true;
+    form.ariaBusy = "true";
     const sent = await reporting(async () => {
       await send({ text, files: await Promise.all(attached.map(encoded)) });
     });
-    busy = false;
+    form.ariaBusy = null;
     if (!sent) return;
     sessionStorage.removeItem(key);
     // What was typed meanwhile stays.
@@ -61,7 +60,7 @@ export function showDraft(id, { keepText = false } = {}) {
 export function showStatus(status) {
   byId("send").hidden = status === "running";
   byId("stop").hidden = status !== "running";
-  box.placeholder = status === "paused" ? "Or deny it by writing a message" : "Write a message";
+  box.placeholder = status === "paused" ? "Decide above, or write to deny" : "Write a message";
 }
 
 export function focusComposer() {

@@ -44,7 +44,7 @@ export function copyButton(text) {
 /** Run `work`, and show its failure in the open dialog, or else above the message box. */
 export async function reporting(work) {
   const banner = () => document.querySelector("dialog[open] [role=alert]") ?? byId("problem");
-  banner().hidden = true;
+  for (const each of document.querySelectorAll("[role=alert]")) each.hidden = true;
   try {
     await work();
     return true;

@@ -9,6 +9,8 @@ import { showToolsets } from "./toolsets.js";
 import { showTrace } from "./trace.js";
 import { Transcript } from "./transcript.js";
 
+const MILESTONES = ["caught-up", "run-start", "model-request", "run-end"];
+
 const scroller = byId("scroller");
 
 /** The open conversation. Its id is "" until the first message creates it. */
@@ -29,10 +31,11 @@ function show(id) {
   if (id) watch(open);
 }
 
-async function watch({ id, leaving: { signal } }) {
+async function watch({ id, transcript, leaving: { signal } }) {
   const onOffline = (offline) => (byId("offline").hidden = !offline);
+  const isIdle = () => transcript.status !== "running";
   try {
-    await follow(id, { signal, onEvent, onOffline });
+    await follow(id, { signal, onEvent, onOffline, isIdle });
   } catch (error) {
     if (signal.aborted) return;
     if (error.status === 404) leave();
@@ -43,7 +46,7 @@ async function watch({ id, leaving: { signal } }) {
 function onEvent(event) {
   open.transcript.add(event);
   open.live ||= event.event === "caught-up";
-  if (!open.live || !["caught-up", "model-request", "run-start", "run-end"].includes(event.event)) return;
+  if (!open.live || !MILESTONES.includes(event.event)) return;
   showHeading();
   refreshSidebar();
   const { status, element } = open.transcript;
@@ -64,8 +67,8 @@ function showHeading() {
 
 async function send(message) {
   const { transcript } = open;
-  let { id } = open;
-  id ||= (await json("POST", "api/v1/conversations", { disabled_toolsets: transcript.disabled })).id;
+  const switches = { disabled_toolsets: transcript.disabled };
+  const id = open.id || (await json("POST", "api/v1/conversations", switches)).id;
   try {
     await request("POST", `${conversationPath(id)}/messages`, message);
   } catch (error) {

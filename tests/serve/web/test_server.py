@@ -1,0 +1,77 @@
+import re
+from importlib.resources import files
+
+import aiohttp
+import pytest
+
+from pantheon import Agent
+from pantheon.serve.guards import Guards
+from pantheon.serve.web.api import Api
+from pantheon.serve.web.chats import Chats
+from pantheon.serve.web.server import listening
+from tests.serve.web.client import Dictated, served
+from tests.support import ROOT
+
+
+@pytest.fixture
+def agent(tmp_path):
+    return Agent("a", model=Dictated(), store=tmp_path / "store.db")
+
+
+async def test_every_route_checks_the_token_the_origin_and_the_host(agent):
+    routes = [(route.method, route.path) for route in Api(Chats(agent)).routes()]
+    async with served(agent) as client:
+        session_id = (await client.begin()).rpartition("/")[2]
+        wrong = {
+            401: {"Authorization": "Bearer not-the-token-of-this-server"},
+            403: {"Origin": "http://127.0.0.1:1"},
+            421: {"Host": "rebound.example"},
+        }
+        for method, path in [*routes, ("POST", "/markdown")]:
+            for status, headers in wrong.items():
+                url = path.format(id=session_id)
+                async with client.http.request(method, url, headers=headers) as response:
+                    assert (response.status, list(await response.json())) == (status, ["error"])
+
+        assert (await client.ask("GET", "/conversations"))["total"] == 1
+
+
+async def test_only_the_pages_own_files_are_served_without_the_token(agent):
+    async with served(agent) as client, aiohttp.ClientSession(client.site.url) as stranger:
+        async with stranger.get("/") as page:
+            assert client.site.token not in await page.text()
+            assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+            assert "unsafe" not in page.headers["Content-Security-Policy"]
+        assert (await stranger.get("/static/main.js")).content_type == "text/javascript"
+        assert (await stranger.get("/", headers={"Host": "rebound.example"})).status == 421
+        assert (await stranger.get("/static/server.py")).status == 401
+        assert (await client.http.get("/static/server.py")).status == 404
+
+
+async def test_a_request_over_the_limit_is_refused_whether_or_not_it_declares_its_length(agent):
+    async def pieces():
+        for _ in range(3):
+            yield b" " * 500
+
+    async with listening(agent, Guards(max_bytes=1000), 0) as site:
+        headers = {"Authorization": f"Bearer {site.token}"}
+        async with aiohttp.ClientSession(site.url, headers=headers) as http:
+            for body in (b" " * 1001, pieces()):
+                async with http.post("/api/v1/conversations", data=body) as response:
+                    assert response.status == 413
+                    assert "over 1,000 bytes" in (await response.json())["error"]
+
+
+def test_the_documentation_lists_exactly_the_routes(agent):
+    page = (ROOT / "docs" / "web-app.md").read_text("utf-8")
+    listed = set(re.findall(r"^\| `(GET|POST|PATCH|DELETE) (/[\w/{}]+)", page, re.MULTILINE))
+
+    routes = Api(Chats(agent)).routes()
+
+    assert listed == {(route.method, route.path.removeprefix("/api/v1")) for route in routes}
+
+
+def test_no_file_of_the_page_names_another_site():
+    for file in files("pantheon.serve.web").joinpath("static").iterdir():
+        addresses = set(re.findall(r"https?://[^\s\"']+", file.read_text("utf-8")))
+        assert addresses <= {"http://www.w3.org/2000/svg"}, file.name
