@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from importlib.resources import files
 
 import aiohttp
@@ -60,6 +62,15 @@ async def test_a_request_over_the_limit_is_refused_whether_or_not_it_declares_it
                 async with http.post("/api/v1/conversations", data=body) as response:
                     assert response.status == 413
                     assert "over 1,000 bytes" in (await response.json())["error"]
+
+
+def test_simultaneous_conversations_lose_and_cross_no_event():
+    script = ROOT / "benchmarks" / "web_conversations.py"
+    command = [sys.executable, script, "--conversations", "10"]
+
+    done = subprocess.run(command, capture_output=True, text=True)
+
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
 
 
 def test_the_documentation_lists_exactly_the_routes(agent):
