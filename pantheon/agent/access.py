@@ -66,6 +66,8 @@ class Access(Unattended):
         self.run_state, self._call_id = run_state, call_id
 
     async def ask(self, prompt: Sequence[str | Image], model: Any = None) -> str:
+        if (recorded := self.run_state.settings.recorded_answer) is not None:
+            return recorded(self._call_id)
         reply = await on_loop(self.run_state.loop, self._respond(prompt, model))
         self.run_state.usage += reply.usage
         return reply.text

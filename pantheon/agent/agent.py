@@ -295,8 +295,8 @@ class Agent:
         self, session_id: str, *, user: str | None = _OWNER, full: bool = False
     ) -> str:
         """Return a conversation as a YAML trace."""
-        await self._owner(session_id, user)
-        return sessions.export(await self._base.resources.conversations.read(session_id), full=full)
+        user = await self._owner(session_id, user)
+        return await sessions.export(self._base.resources.conversations, session_id, user, full)
 
     async def delete(self, session_id: str, *, user: str | None = _OWNER) -> None:
         """Remove a conversation for good, with its artifacts and its toolsets."""

@@ -56,7 +56,7 @@ def _limit_reached(state: RunState, turns: int) -> str | None:
 
 
 async def _ask(state: RunState) -> None:
-    journal, on_text = state.journal, state.stream_text if state.watcher else None
+    journal, on_text = state.journal, state.stream_text if state.is_read_live else None
     await compaction.keep_within_window(state)
     while True:
         start = perf_counter()

@@ -1,5 +1,6 @@
 """Looking at conversations, and forking, exporting and deleting them."""
 
+import heapq
 import io
 from dataclasses import dataclass, field, replace
 
@@ -83,12 +84,21 @@ async def fork(conversations: Conversations, session_id: str, user: str | None) 
         return copy.id
 
 
-def export(conversation: Conversation, *, full: bool) -> str:
+async def export(
+    conversations: Conversations, session_id: str, user: str | None, full: bool
+) -> str:
+    """Return a conversation as a trace, with those of the agents that it delegated to."""
     from pantheon.session.trace import Trace
 
+    ids = [
+        each
+        for each in await conversations.ids(user=user)
+        if each.startswith(session_id + DELEGATED)
+    ]
+    logs = [(await conversations.read(each)).events for each in (session_id, *ids)]
     text = io.StringIO()
     trace = Trace(text, full=full)
-    for event in conversation.events:
+    for event in heapq.merge(*logs, key=lambda each: each.time):
         trace.write(event)
     trace.close()
     return text.getvalue()

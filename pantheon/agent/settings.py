@@ -32,6 +32,7 @@ class Settings:
         turn: A delegating run's lock on asking.
         tool_filter: Narrows what is offered, on top of each toolset's own filters.
         may_pause: Whether a call with no approver waits for `resume`, or is denied.
+        recorded_answer: In a replay, what a model told the call with this id.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Settings:
     max_seconds: float | None = None
     tool_filter: ToolFilter | None = None
     may_pause: bool = True
+    recorded_answer: Callable[[str], str] | None = None
 
     def rulings(self) -> list[tuple[Policy, Approver | None]]:
         """Return each policy with the approver who answers what it asks."""

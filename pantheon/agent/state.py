@@ -12,7 +12,7 @@ from os import urandom
 from typing import Any
 
 from pantheon.agent.access import Access, Unattended
-from pantheon.agent.conversations import Conversations
+from pantheon.agent.conversations import DELEGATED, Conversations
 from pantheon.agent.offers import instructions_for
 from pantheon.agent.settings import Settings
 from pantheon.core.arguments import parse_arguments
@@ -111,6 +111,11 @@ class RunState:
             self.settings.resources.offers.tool_list(self.offer),
             self.conversation.id,
         )
+
+    @property
+    def is_read_live(self) -> bool:
+        """Whether anyone reads the text as it comes. If not, a broken reply can be retried."""
+        return self.watcher is not None and DELEGATED not in self.conversation.id
 
     def stream_text(self, text: str) -> None:
         if self.watcher is not None:
