@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+from pantheon.cli.flags import add_agent_flags, choices_from
 from pantheon.core.errors import UsageError
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -15,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "Rerun the real tools against the recorded replies. Exits with 1 if a result differs."
     replay = actions.add_parser("replay", help=about, description=about)
     replay.add_argument("file", type=Path, metavar="FILE", help="a YAML trace")
-    replay.add_argument("--agent", required=True, metavar="MODULE:NAME", help="whose tools to run")
+    add_agent_flags(replay, without=["model", "trace", "yes"])
+    replay.add_argument("--user", help="the user that the tools see, if the trace names none")
     replay.add_argument(
         "--ignore",
         action="append",
@@ -35,8 +37,8 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _replay(args: argparse.Namespace) -> int:
+    from pantheon.registry.platforms import Choices, platform_agent
     from pantheon.registry.targets import load_agent
-
     from pantheon.testing.replaying import compare
 
     def masked(text: str) -> str:
@@ -44,8 +46,15 @@ def _replay(args: argparse.Namespace) -> int:
             text = pattern.sub("<ignored>", text)
         return text
 
-    with load_agent(args.agent) as agent:
-        outcome = compare(agent, args.file, normalize=masked)
+    choices = choices_from(args)
+    if not choices.agent and choices.toolsets is None:
+        raise UsageError("Say whose tools to run, with --agent MODULE:NAME or --toolsets A,B.")
+    if choices == Choices(agent=args.agent):  # As it is, so that a rule that it has lost shows.
+        agent = load_agent(args.agent)
+    else:
+        agent = platform_agent("cli", choices, without_model="defer", store=False)
+    with agent:
+        outcome = compare(agent, args.file, user=args.user, normalize=masked)
     # A stray carriage return should show in the diff, and no escape should reach the terminal.
     report = _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(outcome))
     encoding = sys.stdout.encoding or "utf-8"

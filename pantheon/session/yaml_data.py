@@ -21,7 +21,8 @@ def from_yaml(text: str) -> Any:
     try:
         for event in yaml.parse(text, _LOADER):
             if isinstance(event, yaml.ScalarEvent):
-                opened[-1].append(_bare(event.value) if event.implicit[0] else event.value)
+                is_bare = event.implicit[0] and not (event.value and _takes_text(opened))
+                opened[-1].append(_bare(event.value) if is_bare else event.value)
             elif isinstance(event, yaml.CollectionStartEvent):
                 opened.append([])
                 if len(opened) > _DEEPEST:
@@ -38,6 +39,12 @@ def from_yaml(text: str) -> Any:
     if len(opened[0]) > 1:
         raise FormatError("Put each `---` on a line of its own.")
     return opened[0][0] if opened[0] else None
+
+
+def _takes_text(opened: list[list[Any]]) -> bool:
+    """Say whether the next value is a `content`, where a hand-written 12 or true means the text."""
+    keys = [items[-1] if len(items) % 2 else None for items in opened[1::2]]
+    return len(opened) in (2, 4) and keys in (["content"], ["messages", "content"])
 
 
 def _mapping(items: list[Any]) -> dict[str, Any]:

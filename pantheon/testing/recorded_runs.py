@@ -7,8 +7,10 @@ from pantheon.core.events import Event
 from pantheon.core.messages import Json, Prompt, Reply, Text, ToolCall, ToolResult
 from pantheon.session.trace_reader import Recording
 
+_LOWEST_TOOL_LIMIT = 128
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True, slots=True, eq=False)
 class RecordedCall:
     """A call with the arguments that it ran with, and how it ended."""
 
@@ -22,8 +24,9 @@ class RecordedRun:
 
     Attributes:
         rounds: The calls of each reply. Those that never reached an end are left out.
-        inner: The results of the calls that tools made, in the whole conversation.
+        inner: The calls that tools made, in the whole conversation.
         last: The reply to end with.
+        max_tools: A limit that hides as many tools behind a search as were hidden then.
     """
 
     agent: str
@@ -32,8 +35,9 @@ class RecordedRun:
     prompt: str | None
     delegated: bool = False
     rounds: list[list[RecordedCall]] = field(default_factory=list)
-    inner: list[ToolResult] = field(default_factory=list)
+    inner: list[RecordedCall] = field(default_factory=list)
     last: Reply = field(default_factory=lambda: Reply(()))
+    max_tools: int | None = None
 
 
 def recorded_runs(recording: Recording) -> list[RecordedRun]:
@@ -49,7 +53,8 @@ def recorded_runs(recording: Recording) -> list[RecordedRun]:
     runs: list[RecordedRun] = []
     latest: dict[str, RecordedRun] = {}
     users: dict[str, str | None] = {}
-    inner: dict[str, list[ToolResult]] = {}
+    inner: dict[str, list[RecordedCall]] = {}
+    limits: dict[str, int] = {}
 
     def begin(event: Event, prompt: Prompt | None) -> RecordedRun:
         session = event.session_id
@@ -74,6 +79,11 @@ def recorded_runs(recording: Recording) -> list[RecordedRun]:
         match event:
             case events.RunStarted():
                 users[session] = event.user
+            case events.Setup(tools=tools) if "search_tools" in tools:
+                # Past a provider's limit, half of the places go to the tools before the search.
+                limit = 2 * (tools.index("search_tools") + 1)
+                if limit >= _LOWEST_TOOL_LIMIT:  # Or else the agent deferred its tools by choice.
+                    limits[session] = max(limit, limits.get(session, 0))
             case events.ModelRequest():
                 begin(event, event.prompt)
             case events.ModelResponse(reply=reply):
@@ -88,6 +98,32 @@ def recorded_runs(recording: Recording) -> list[RecordedRun]:
             case events.ToolStarted(parent=""):
                 run = begin(event, None)
                 run.rounds += filter(None, [ended(session, [event.call])])
-            case events.ToolFinished() if event.parent:
-                inner.setdefault(session, []).append(event.result)
+            case events.ToolStarted():
+                final_args.setdefault((session, event.call.id), event.call.args)
+            case events.ToolFinished(result=result) if event.parent:
+                args = final_args.get((session, result.call_id), {})
+                call = ToolCall(result.call_id, result.tool_name, args)
+                inner.setdefault(session, []).append(RecordedCall(call, result))
+    for run in runs:
+        run.max_tools = limits.get(run.session)
     return runs
+
+
+def loose_ends(recording: Recording) -> tuple[list[ToolCall], list[ToolResult]]:
+    """Return the model's calls that never ended, and the results that answer none of its calls."""
+    waiting: dict[tuple[str, str], ToolCall] = {}
+    replied: set[str] = set()
+    strays: list[ToolResult] = []
+    for event in recording.events:
+        session = event.session_id
+        if isinstance(event, events.ModelResponse):
+            replied.add(session)
+            waiting |= {(session, call.id): call for call in event.reply.calls}
+        elif isinstance(event, events.ToolFinished) and event.parent is None:
+            key = (session, event.result.call_id)
+            # A trace that begins with a resumed run has results from before its first reply.
+            if key not in waiting and session in replied:
+                strays.append(event.result)
+            elif event.result.outcome != "interrupted":
+                waiting.pop(key, None)
+    return list(waiting.values()), strays

@@ -12,27 +12,33 @@ from pantheon.agent import Agent
 from pantheon.agent.conversations import Conversations, new_id
 from pantheon.agent.runs import Order, holding, interceptor
 from pantheon.agent.settings import Settings
-from pantheon.core.errors import ModelError, UsageError
-from pantheon.core.events import Event, PendingCall, ToolFinished
+from pantheon.core.errors import FormatError, ModelError, ToolError, UsageError
+from pantheon.core.events import Event, PendingCall, ToolFinished, ToolStarted
 from pantheon.core.loops import block_on
 from pantheon.core.messages import Reply, ToolResult
 from pantheon.core.text import shorten
 from pantheon.models.protocol import Request
 from pantheon.pipeline.policy import Policy
 from pantheon.session.trace_reader import read_trace
-from pantheon.testing.recorded_runs import RecordedCall, RecordedRun, recorded_runs
+from pantheon.testing.recorded_runs import RecordedCall, RecordedRun, loose_ends, recorded_runs
 
 
 @dataclass(slots=True)
 class Replayed:
-    """How many results were compared, and a diff for each that was not as recorded."""
+    """How many results were compared, and a diff for each that was not as recorded.
+
+    `unfinished` counts the trace's calls that were not run, because they never ended in it.
+    """
 
     calls: int = 0
     differences: list[str] = field(default_factory=list)
+    unfinished: int = 0
 
     def __str__(self) -> str:
         verdict = f"{len(self.differences)} different" if self.differences else "all as recorded"
         summary = f"Replayed {self.calls} tool call{'s' * (self.calls != 1)}: {verdict}."
+        if self.unfinished:
+            summary += f" Left out {self.unfinished} that never ended in the trace."
         return "\n\n".join([*self.differences, summary])
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -46,6 +52,7 @@ def replay(
     path: str | os.PathLike[str],
     *,
     deps: Any = None,
+    user: str | None = None,
     normalize: Callable[[str], str] = str,
 ) -> Replayed:
     """Assert that the agent's tools still give the results in a trace. No model is used.
@@ -57,13 +64,14 @@ def replay(
         agent: The agent whose tools and policy to use.
         path: A trace in either view.
         deps: What the tools find on their `Context`.
+        user: The user of conversations for which the trace names none, as in the default view.
         normalize: Applied to both texts before they are compared, to mask times or ids.
 
     Raises:
         AssertionError: A result differs. The message holds the diffs.
     """
     __tracebackhide__ = True
-    outcome = compare(agent, path, deps=deps, normalize=normalize)
+    outcome = compare(agent, path, deps=deps, user=user, normalize=normalize)
     if outcome.differences:
         raise AssertionError(f"{path} does not replay.\n\n{outcome}")
     return outcome
@@ -74,12 +82,19 @@ def compare(
     path: str | os.PathLike[str],
     *,
     deps: Any = None,
+    user: str | None = None,
     normalize: Callable[[str], str] = str,
 ) -> Replayed:
     """Replay a trace, and return the differences instead of raising."""
     if not isinstance(agent, Agent):
         raise UsageError(f"Replay takes an Agent and then a path, and {agent!r} is no Agent.")
-    runs = recorded_runs(read_trace(path))
+    recording = read_trace(path)
+    runs, (unfinished, strays) = recorded_runs(recording), loose_ends(recording)
+    if strays:  # Most likely an edit parted it from its call, which would then go unchecked.
+        raise FormatError(
+            f"{path} has a result of {strays[0].tool_name!r} that answers no call before it. "
+            "Give the call and its result the same `tool_name`, or remove the result."
+        )
     names = {run.agent for run in runs if not run.delegated}
     # An agent may have been renamed since, so the name matters only where there is a choice.
     known = any(run.agent == agent.name for run in runs)
@@ -89,7 +104,8 @@ def compare(
     if not own:
         found = ", ".join(sorted({repr(run.agent) for run in runs})) or "none"
         raise UsageError(f"{path} has no run of the agent {agent.name!r}. Its agents: {found}.")
-    return block_on(_Replay(runs, normalize).play(agent, own, deps))
+    outcome = block_on(_Replay(runs, normalize).play(agent, own, deps, user))
+    return replace(outcome, unfinished=len(unfinished))
 
 
 class _Replay:
@@ -98,9 +114,12 @@ class _Replay:
         self._normalize = normalize
         self._memory = Conversations("replay", None)
         self._next: RecordedRun | None = None
+        self._answered: set[RecordedCall] = set()
         self._outcome = Replayed()
 
-    async def play(self, agent: Agent, runs: list[RecordedRun], deps: Any) -> Replayed:
+    async def play(
+        self, agent: Agent, runs: list[RecordedRun], deps: Any, user: str | None
+    ) -> Replayed:
         interceptor.set(self._intercept)  # This task's context is its own.
         sessions = {run.session: new_id() for run in runs}
         last = {run.session: run for run in runs}
@@ -110,7 +129,7 @@ class _Replay:
                 if run in self._unplayed:
                     self._next = run
                     await self._play(
-                        agent, run, sessions[run.session], users.get(run.session), deps
+                        agent, run, sessions[run.session], users.get(run.session, user), deps
                     )
                 if run is last[run.session]:
                     await agent.end(sessions.pop(run.session))
@@ -135,12 +154,13 @@ class _Replay:
     def _intercept(self, settings: Settings, order: Order) -> tuple[Settings, Order]:
         run, self._next = self._next or self._started_by_a_tool(settings.name, order.prompt), None
         del self._unplayed[run]
-        stand_in = _StandIn(run, self._check)
+        stand_in = _StandIn(run, self._check, self._answered)
         # The last of `allow` is reached only by a call that the policy would ask about.
         own = [each | Policy(allow=stand_in.note_asked) for each in settings.policies]
         settings = replace(
             settings,
             model=stand_in,
+            recorded_answer=stand_in.answer,
             policies=(*[p for p in own if _every_call not in p.ask], Policy(ask=_every_call)),
             approve=stand_in.approve,
             callers_approvers=(),
@@ -183,10 +203,17 @@ class _StandIn:
 
     name = "replay"
     context_window = None
-    max_tools = None
 
-    def __init__(self, run: RecordedRun, check: Callable[[RecordedCall, ToolResult], None]) -> None:
+    def __init__(
+        self,
+        run: RecordedRun,
+        check: Callable[[RecordedCall, ToolResult], None],
+        answered: set[RecordedCall],
+    ) -> None:
         self._run, self._check = run, check
+        self.max_tools = run.max_tools
+        self._started: dict[str, ToolStarted] = {}
+        self._answered = answered
         self._rounds = iter(run.rounds)
         self._open: dict[str, RecordedCall] = {}
         self._asked: set[str] = set()
@@ -196,14 +223,32 @@ class _StandIn:
     async def respond(
         self, request: Request, on_text: Callable[[str], None] | None = None
     ) -> Reply:
-        if self._open or self._run.prompt is None:
-            raise ModelError("This tool asks a model itself, and a replay has none.")
         self._open = {new_id(): recorded for recorded in next(self._rounds, [])}
         calls = tuple(replace(each.call, id=call_id) for call_id, each in self._open.items())
         return Reply(calls) if calls else self._run.last
 
     async def close(self) -> None:
         """There is nothing to release."""
+
+    def answer(self, call_id: str) -> str:
+        """Play a model that a tool asks. Such a tool's result is the model's answer, unchanged."""
+        result = self._recorded_result(call_id)
+        if result.outcome != "success":
+            raise ToolError(result.content)
+        return result.content
+
+    def _recorded_result(self, call_id: str) -> ToolResult:
+        if call_id in self._open:
+            return self._open[call_id].result
+        started = self._started[call_id]
+        if not started.parent:
+            return self._run.rounds[0][0].result
+        asked = (started.call.tool_name, started.call.args)
+        for each in self._run.inner:
+            if (each.call.tool_name, each.call.args) == asked and each not in self._answered:
+                self._answered.add(each)
+                return each.result
+        raise ModelError("The trace has no answer to this question.")
 
     def note_asked(self, call: PendingCall) -> bool:
         self._asked.add(call.id)
@@ -219,11 +264,14 @@ class _StandIn:
                 self._unguarded.add(call.id)
             return ran
         # A tool made this call, so its arguments are not known to be the recorded ones.
-        outcomes = {each.outcome for each in self._run.inner if each.tool_name == call.tool_name}
+        inner = (each.result for each in self._run.inner)
+        outcomes = {each.outcome for each in inner if each.tool_name == call.tool_name}
         return "denied" not in outcomes and (bool(outcomes) or call.id not in self._asked)
 
     def observe(self, event: Event) -> None:
-        if isinstance(event, ToolFinished) and event.result.call_id in self._open:
+        if isinstance(event, ToolStarted):
+            self._started[event.call.id] = event
+        elif isinstance(event, ToolFinished) and event.result.call_id in self._open:
             result = event.result
             if result.call_id in self._unguarded:
                 note = "No rule stops this call any more. The replay did not run it."

@@ -66,3 +66,16 @@ def test_view_writes_a_page_beside_the_trace_and_never_over_it(trace_command, tm
     assert "12 of tea" in (tmp_path / "run.html").read_text()
     assert "would replace" in trace_command("view", "run.yaml", "-o", "run.yaml").stderr
     assert (tmp_path / "run.yaml").read_text() == TRACE
+
+
+def test_replay_takes_toolsets_in_place_of_an_agent(trace_command, tmp_path):
+    (tmp_path / "run.yaml").write_text(
+        TRACE.replace("stock", "read_file").replace("item: tea", "path: left.txt")
+    )
+    (tmp_path / "left.txt").write_text("11 of tea")
+
+    changed = trace_command("replay", "run.yaml", "--toolsets", "file-manager")
+
+    assert changed.returncode == 1
+    assert "11 of tea" in changed.stdout
+    assert "--agent MODULE:NAME or --toolsets" in trace_command("replay", "run.yaml").stderr

@@ -1,10 +1,16 @@
+import re
+
 import pytest
 
 from pantheon.agent import Agent, Approve, Policy
-from pantheon.core.errors import UsageError
+from pantheon.core.errors import FormatError, UsageError
 from pantheon.core.loops import block_on
 from pantheon.session import Trace
 from pantheon.testing import ScriptedModel, call, replay
+from pantheon.toolset import Context, ToolSet, tool
+from pantheon.toolset.context import agent_of
+from pantheon.toolsets import VisionToolSet
+from tests.models.samples import PIXEL
 
 
 @pytest.fixture
@@ -72,7 +78,10 @@ def test_a_call_that_still_waits_for_approval_is_not_run(trace, path):
     ran = []
     bank([], [call("pay", amount=1)], trace=trace, policy=Policy(ask="pay")).run_sync("go")
 
-    assert (replay(bank(ran), path).calls, ran) == (0, [])
+    outcome = replay(bank(ran), path)
+
+    assert (outcome.calls, ran) == (0, [])
+    assert "Left out 1 that never ended" in str(outcome)
 
 
 @pytest.mark.parametrize("by_another_agent", [False, True])
@@ -101,9 +110,115 @@ def test_a_delegated_agent_replays_too(trace, path):
         replay(team(1), path)
 
 
+@pytest.mark.parametrize("full", [False, True])
+async def test_an_exported_conversation_replays_with_those_that_it_delegated(path, full):
+    ran = []
+    clerk = bank(ran, [call("pay", amount=1), "paid"], name="clerk")
+    model, store = ScriptedModel([call("clerk", task="pay"), "done"]), path.with_suffix(".db")
+    async with Agent("boss", model=model, toolsets=[clerk.as_tool()], store=store) as boss:
+        path.write_text(await boss.export((await boss.run("go")).session_id, full=full))
+
+        assert (replay(boss, path).calls, ran) == (2, [1, 1])
+
+
+def test_tools_that_were_deferred_by_choice_replay(trace, path):
+    class Counts(ToolSet):
+        @tool
+        def up(self) -> int:
+            """Count up."""
+            return 1
+
+        @tool
+        def down(self) -> int:
+            """Count down."""
+            return -1
+
+    script = [call("search_tools", query="count"), [call("up"), call("down")], "ok"]
+    agent = Agent("few", model=ScriptedModel(script), toolsets=[Counts().deferred()], trace=trace)
+    assert [result.outcome for result in agent.run_sync("go").results] == ["success"] * 3
+
+    assert replay(agent, path).calls == 3
+
+
 def test_a_trace_of_other_agents_is_no_pass(trace, path):
     for name in "ab":
         bank([], ["hi"], name=name, trace=trace).run_sync("go")
 
     with pytest.raises(UsageError, match="'a', 'b'"):
         replay(bank([]), path)
+
+
+def test_a_call_that_an_edit_parted_from_its_result_is_no_pass(path):
+    bank([], [call("pay", amount=1), "ok"], trace=path).run_sync("go")
+    path.write_text(path.read_text().replace("tool_name: pay", "tool_name: send", 1))
+
+    with pytest.raises(FormatError, match="result of 'pay' that answers no call"):
+        replay(bank([]), path)
+
+
+@pytest.mark.parametrize("text", ["12", "007", "1.50", "true", "null"])
+def test_a_hand_written_content_needs_no_quotes(path, text):
+    def echo(**options):
+        def say(content: int) -> str:
+            """Say."""
+            return text
+
+        agent = Agent("echo", **options)
+        agent.tool(say)
+        return agent
+
+    echo(model=ScriptedModel([call("say", content=1), text]), trace=path).run_sync(text)
+    path.write_text(re.sub(f"['\"]{text}['\"]", text, path.read_text()))
+
+    assert path.read_text().count(f"content: {text}\n") == 3
+    assert replay(echo(), path).calls == 1
+
+
+def test_the_user_is_the_recorded_one_or_else_the_one_given(trace, path):
+    def who(ctx: Context) -> str:
+        """Say who asks."""
+        return ctx.user
+
+    agent = Agent("desk", model=ScriptedModel([call("who"), "ok"]), trace=trace)
+    agent.tool(who)
+    agent.run_sync("go", user="ann")
+
+    assert replay(agent, path, user="bob" if "user: ann" in path.read_text() else "ann").calls == 1
+
+
+def test_a_search_that_a_providers_limit_on_tools_called_for_replays(trace, path):
+    model = ScriptedModel([call("search_tools", query="f128"), call("f128"), "ok"])
+    model.max_tools = 128
+    agent = Agent("many", model=model, trace=trace)
+    for n in range(129):
+        agent.tool(name=f"f{n}", description="Count.")(lambda n=n: n)
+    assert [result.outcome for result in agent.run_sync("go").results] == ["success"] * 2
+
+    assert replay(agent, path).calls == 2
+
+
+async def test_a_tool_that_asks_a_model_gets_the_recorded_answer(trace, path, tmp_path):
+    def looker(sight, **options):
+        eyes = VisionToolSet(model=ScriptedModel(sight), path=tmp_path)
+        agent = Agent("looker", toolsets=[eyes], **options)
+
+        @agent.tool
+        async def twice(ctx: Context) -> list[str]:
+            """Look twice."""
+            return [(await agent_of(ctx).call_tool("vision_analyze", args)).content for _ in "ab"]
+
+        return agent
+
+    (tmp_path / "dot.png").write_bytes(PIXEL.data)
+    args = {"image": "dot.png", "question": "What?"}
+    script = [call("vision_analyze", **args)] * 2 + [call("twice"), "ok"]
+    sight = ["A dot.", " ", "One.", "Two.", "Direct."]
+    async with looker(sight, model=ScriptedModel(script), trace=trace) as agent:
+        run = await agent.run("go")
+        await agent.call_tool("vision_analyze", args)
+    assert [result.outcome for result in run.results] == ["success", "failed", "success"]
+
+    assert replay(looker([]), path).calls == 4
+    (tmp_path / "dot.png").unlink()
+    with pytest.raises(AssertionError, match="4 different"):
+        replay(looker([]), path)
