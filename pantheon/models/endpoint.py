@@ -1,16 +1,20 @@
 """From a provider, the user's options and the environment to an address and headers."""
 
 from dataclasses import dataclass, field, replace
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from pantheon.core.errors import UsageError
 from pantheon.models.errors import AuthError
 from pantheon.models.options import Options
 from pantheon.models.providers import PROVIDERS, Api, Provider
 
-_PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+_PATHS: dict[Api, str] = {
+    "chat": "/chat/completions",
+    "responses": "/responses",
+    "messages": "/messages",
+}
 _COMPATIBLE = Provider("openai", "", ("OPENAI_API_KEY",), needs_key=False)
-_SHORTEST_SECRET = 8  # Shorter keys are placeholders such as "ollama", and occur in real words.
+_SHORTEST_SECRET, _SHORTEST_KEY = 8, 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,10 +76,14 @@ class Endpoint:
 
     def secrets(self, options: Options, key: str) -> list[str]:
         """Return what must never be shown."""
-        found = [key, self.url.password or "", unquote(self.url.password or "")]
-        found += [value for _, value in parse_qsl(self.url.query)]
-        found += [value.strip().rpartition(" ")[2] for value in options.headers.values()]
-        return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]
+        keys = [key, self.url.password or "", unquote(self.url.password or "")]
+        values = [value for _, value in parse_qsl(self.url.query)]
+        values += [value.strip().rpartition(" ")[2] for value in options.headers.values()]
+        found = [each for each in keys + values if len(each) >= _SHORTEST_SECRET]
+        # A short key of letters alone is a placeholder such as "ollama", and occurs in real words.
+        found += [each for each in keys if len(each) >= _SHORTEST_KEY and not each.isalpha()]
+        quoted = ((each, repr(each)[1:-1], quote(each, "", errors="replace")) for each in found)
+        return [form for forms in quoted for form in forms]
 
 
 def locate(named: Provider, api: Api | None, model: str, options: Options) -> Endpoint:
@@ -88,8 +96,10 @@ def locate(named: Provider, api: Api | None, model: str, options: Options) -> En
         )
     url = _parse(str(base).strip(), named)
     provider = _provider_at(url, named)
-    api = api or ("messages" if named.api == "messages" else provider.api)
-    path = url.path.rstrip("/").removesuffix(_PATHS[api])
+    path = url.path.rstrip("/")
+    pasted = next((each for each, end in _PATHS.items() if path.endswith(end)), None)
+    api = api or pasted or ("messages" if named.api == "messages" else provider.api)
+    path = path.removesuffix(_PATHS[pasted or api])
     if provider.name == "azure" and path in ("", "/openai"):
         path = "/openai/v1"
     elif not path.endswith("/v1") and (api == "messages" or (not path and not named.needs_key)):

@@ -106,7 +106,8 @@ def _kind(evidence: str, status: int) -> type[ModelError]:
         return AuthError
     if status == 413 or _OVERFLOW.search(evidence):
         return ContextOverflowError
-    if status in (408, 409) or (status >= 500 and not _LASTING.search(evidence)):
+    lasting = status in (500, 501) and _LASTING.search(evidence)
+    if status in (408, 409) or (status >= 500 and not lasting):
         return UnavailableError
     return ProviderError
 

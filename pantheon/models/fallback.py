@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from pantheon.core.errors import ContextOverflowError, ModelError
 from pantheon.core.messages import Reply
-from pantheon.models.errors import ProviderError
+from pantheon.models.errors import AuthError, ProviderError, QuotaError
 from pantheon.models.protocol import Model, Request
 
 logger = logging.getLogger("pantheon.models")
@@ -17,8 +17,8 @@ REST_SECONDS = 30.0
 class FallbackModel:
     """Asks each model in order until one answers.
 
-    A model that used up its retries goes to the back for a while, or else every turn of a run
-    would wait out the same retries.
+    A model that is down, or whose key or quota is refused, goes to the back for a while, or else
+    every turn of a run would meet the same failure.
     """
 
     def __init__(self, models: Sequence[Model]) -> None:
@@ -65,7 +65,8 @@ class FallbackModel:
             except ModelError as error:
                 if spoke or isinstance(error, ContextOverflowError):
                     raise
-                if isinstance(error, ProviderError) and error.retryable:
+                down = isinstance(error, ProviderError) and error.retryable
+                if down or isinstance(error, AuthError | QuotaError):
                     self._resting_until[at] = time.monotonic() + REST_SECONDS
                 failures.append(error)
                 if at != order[-1]:

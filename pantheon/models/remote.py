@@ -40,6 +40,7 @@ _NO_IMAGES = re.compile(
 _STALE_REASONING = re.compile(
     r"signature.{0,40}thinking|thinking.{0,60}(signature|cannot be modified)|thought.signature"
     r"|encrypted.content.{0,80}(verified|decrypted)|type 'reasoning'|required 'reasoning' item"
+    r"|messages.{0,120}reasoning.{0,60}(unsupported|not permitted)"
 )
 # Fields that are sent unasked, by the words with which a server refuses them.
 _OPTIONAL_FIELDS = {

@@ -80,6 +80,10 @@ def test_retry_after_may_be_a_date():
     assert 50 < judge({}, 429, headers).retry_after <= 100
 
 
+def test_a_gateways_outage_is_retried_whatever_it_quotes():
+    assert judge("upstream said: not supported", 503).retryable
+
+
 async def test_a_silent_server_times_out(server):
     release = threading.Event()
     server.script = [lambda _: release.wait(30) and "late"]
@@ -156,8 +160,9 @@ async def test_a_field_that_the_server_refuses_is_renamed_or_left_out(server):
     assert set(server.requests[-1]) == {"model", "messages", "stream", "max_completion_tokens"}
 
 
-async def test_a_list_falls_back_and_rests_a_model_that_is_down(server):
-    server.script = [error(503), "one", "two"]
+@pytest.mark.parametrize("status", [503, 401, 402])
+async def test_a_list_falls_back_and_rests_a_model_that_is_down(server, status):
+    server.script = [error(status), "one", "two"]
     models = resolve_model([server.model(max_retries=0), server.model("messages")])
 
     replies = [await models.respond(HELLO) for _ in range(2)]

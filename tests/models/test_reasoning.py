@@ -7,7 +7,7 @@ import pytest
 
 from pantheon.models import Prompt, Reply, Request, ToolCall, ToolList
 from tests.models.samples import AGE_TOOLS, HELLO, QUESTION, answered
-from tests.models.server import Raw, delta, sse
+from tests.models.server import Raw, delta, say, sse
 
 BLOCKS = [
     {"type": "thinking", "thinking": "", "signature": "SIGNED"},
@@ -80,6 +80,26 @@ async def test_calls_from_other_models_get_what_each_provider_demands(server):
     assert "skip_thought_signature_validator" in str(gemini[1]["tool_calls"][0])
     assert len(mistral[2]["tool_call_id"]) == 9
     assert [message["role"] for message in mistral[2:]] == ["tool", "assistant", "user"]
+
+
+async def test_a_compatible_gateway_gets_what_the_maker_behind_it_demands(server):
+    server.script = ["ok"] * 2
+    history = [QUESTION, *answered(Reply((ToolCall("c", "f", {}),)))]
+    for name in ("openai/deepseek-flash", "openai/gemini-3.8-flash"):
+        await server.model(name).respond(Request("", history))
+
+    assert server.requests[0]["messages"][1]["reasoning_content"] == ""
+    assert b"skip_thought_signature_validator" in server.raw[1]
+
+
+async def test_an_older_gemini_models_unsigned_call_is_marked_for_a_newer_one_only(server):
+    server.script = [say(calls=[("f", {})]), "ok", "ok"]
+    old, new = server.model("gemini/gemini-2.0-flash"), server.model("gemini/gemini-3.8-flash")
+    history = [QUESTION, *answered(await old.respond(Request("", [QUESTION])))]
+    for each in (old, new):
+        await each.respond(Request("", history))
+
+    assert [b"skip_thought_signature" in raw for raw in server.raw[1:]] == [False, True]
 
 
 class BindingProvider:

@@ -1,10 +1,14 @@
 """What providers do to a run, seen through the agent."""
 
 import json
+from io import StringIO
+from urllib.parse import quote
 
 import pytest
 
 from pantheon.agent import Agent
+from pantheon.models import ModelError
+from pantheon.session import Trace
 from tests.models.server import Raw, delta, say, sse
 from tests.models.test_reasoning import BLOCKS, BindingProvider
 
@@ -87,3 +91,68 @@ async def test_a_run_falls_back_when_the_quota_is_spent(server):
 
     async with agent_on([server.model(), server.model("messages")], []) as agent:
         assert (await agent.run("Go.")).content == "Done."
+
+
+async def test_reasoning_that_came_empty_with_a_call_goes_back_empty(server):
+    call = {"id": "a", "function": {"name": "f", "arguments": "{}"}}
+    server.script = [sse(delta("tool_calls", reasoning_content="", tool_calls=[call])), "Done."]
+
+    async with agent_on(server.model(), []) as agent:
+        await agent.run("Go.")
+
+    assert server.requests[1]["messages"][1]["reasoning_content"] == ""
+
+
+async def test_a_model_that_takes_no_reasoning_can_follow_its_providers_other_model(server):
+    refusal = {"error": {"message": "'messages.1' : property 'reasoning' is unsupported"}}
+    server.script = [sse(delta("stop", reasoning="plan", content="Hi.")), Raw(refusal, 400), "Yes."]
+
+    async with agent_on(None, []) as agent:
+        for name in ("groq/thinker", "groq/plain"):
+            await agent.run("Go.", session="s", model=server.model(name))
+
+    assert [b"plan" in raw for raw in server.raw] == [False, True, False]
+
+
+async def test_a_server_that_knows_no_cache_marks_gets_none(server):
+    refusal = Raw({"error": {"message": "cache_control: Extra inputs are not permitted"}}, 400)
+    server.script = lambda body: refusal if "cache_control" in json.dumps(body) else "Done."
+
+    async with agent_on(server.model("messages"), [], instructions="Help.") as agent:
+        await agent.run("Go.")
+        await agent.run("Go.")
+
+    assert [raw.count(b"cache_control") for raw in server.raw] == [3, 2, 0, 0]
+
+
+async def test_a_whole_address_as_azure_shows_it_chooses_its_api(server):
+    server.script, path = ["Done."], "/openai/deployments/d/chat/completions?api-version=2024-10-21"
+    model = server.model("azure/d", base_url=server.url.removesuffix("/v1") + path, api_key="k")
+
+    async with agent_on(model, []) as agent:
+        await agent.run("Go.")
+
+    assert server.paths == [path]
+
+
+@pytest.mark.parametrize("key", ["sk-1234", "a\\b/c+d=1234"])
+async def test_a_short_or_escaped_key_stays_out_of_the_error_and_the_trace(server, api, key):
+    server.script, text = (
+        [Raw({"detail": [{"input": key, "url": quote(key, "")}]}, 422)],
+        StringIO(),
+    )
+    model = server.model(api, api_key=key)
+
+    async with agent_on(model, [], trace=Trace(text, full=True)) as agent:
+        with pytest.raises(ModelError) as caught:
+            await agent.run("Go.")
+
+    for shown in (str(caught.value), text.getvalue()):
+        assert shown.count("[hidden]") == 2
+
+
+async def test_a_delegates_reply_that_breaks_midway_is_asked_for_again(server):
+    server.script = [say(calls=[("t", {"task": "Go."})]), sse(delta(content="Ha")), "Hi.", "Done."]
+
+    async with Agent("boss", model=server.model(), toolsets=[agent_on(None, []).as_tool()]) as boss:
+        assert (await boss.run("Go.")).results[0].content == "Hi."

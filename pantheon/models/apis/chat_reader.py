@@ -50,7 +50,7 @@ class _Call:
 class ChatReader(Reader):
     def __init__(self, model: str, origin: str, body: Body) -> None:
         super().__init__(model, origin, body)
-        self._begun = False
+        self._begun = self._blank_reasoning = False
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._reasoning: dict[str, list[str]] = {}
@@ -93,6 +93,8 @@ class ChatReader(Reader):
 
     def parts(self) -> Sequence[Part]:
         parts: list[Part] = []
+        if self._blank_reasoning and self._calls and not self._reasoning:
+            self._fields["reasoning_content"] = ""  # Its server may insist on the field even so.
         if self._reasoning or self._fields:
             name, pieces = next(iter(self._reasoning.items()), ("", []))
             native: Json = {"fields": self._fields} if self._fields else {}
@@ -140,6 +142,7 @@ class ChatReader(Reader):
         for name in ("reasoning_content", "reasoning"):
             if message.get(name) and isinstance(message[name], str):
                 self._reasoning.setdefault(name, []).append(message[name])
+        self._blank_reasoning |= message.get("reasoning_content") == ""
         if message.get("extra_content"):
             self._fields["extra_content"] = message["extra_content"]
         if message.get("refusal"):

@@ -77,9 +77,9 @@ class ChatWriter(Writer):
                 }
                 for call in calls
             ]
-            if self.provider.name == "deepseek":
+            if self._serves("deepseek"):
                 message.setdefault("reasoning_content", "")
-            elif self.provider.name == "gemini" and not with_state:
+            elif self._serves("gemini") and not (with_state and self._is_signed_or_own(reply)):
                 message["tool_calls"][0]["extra_content"] = _UNSIGNED
         return Piece("assistant", dump(message))
 
@@ -113,6 +113,15 @@ class ChatWriter(Writer):
         if images:
             items += [*bridge, _user_message(images)]
         return [b'"messages":[', *joined(items), b"]"]
+
+    def _serves(self, maker: str) -> bool:
+        """Say whether requests reach this maker, directly or through a compatible gateway."""
+        name = self.provider.name
+        return name == maker or (name == "openai" and maker in self.model.lower())
+
+    def _is_signed_or_own(self, reply: Reply) -> bool:
+        # An older Gemini model's calls are unsigned, and a newer one refuses them as they are.
+        return any(call.native for call in reply.calls) or reply.model.endswith(f"/{self.model}")
 
 
 def _content(parts: Sequence[str | Image]) -> list[Json]:

@@ -64,7 +64,7 @@ class MessagesWriter(Writer):
     def tools(self, tools: list[tuple[str, str, Json]]) -> list[Json]:
         offered = [{"name": n, "description": d, "input_schema": s} for n, d, s in tools]
         # The top-level mark serves the next turn. This one and the system's serve other runs.
-        if offered and self._marks_cache:
+        if offered and self.marks_cache:
             offered[-1]["cache_control"] = _CACHED
         return offered
 
@@ -98,7 +98,7 @@ class MessagesWriter(Writer):
     def conversation(self, instructions: str, pieces: list[Piece]) -> list[bytes]:
         fragments = []
         if instructions.strip():
-            mark = {"cache_control": _CACHED} if self._marks_cache else {}
+            mark = {"cache_control": _CACHED} if self.marks_cache else {}
             system = [{"type": "text", "text": instructions, **mark}]
             fragments += [b'"system":', dump(system), b","]
         fragments.append(b'"messages":[')
@@ -114,10 +114,13 @@ class MessagesWriter(Writer):
             previous = assistant
         return [*fragments, b"]" if previous is None else b"]}]"]
 
-    @property
-    def _marks_cache(self) -> bool:
-        # A user who sets the field has turned caching off, or chosen a time that ours would break.
-        return "cache_control" not in self.options.extra_body
+    def drop_field(self, name: str, *, send_as: str | None = None) -> bool:
+        dropped = super().drop_field(name, send_as=send_as)
+        # Some servers refuse only the top-level mark, so those on blocks go last.
+        if not dropped and name == "cache_control" and self.marks_cache:
+            self.marks_cache, dropped = False, True
+            self._prepare()
+        return dropped
 
 
 def _content(parts: Sequence[str | Image]) -> list[Json]:

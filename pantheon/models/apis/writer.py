@@ -53,6 +53,8 @@ class Writer(ABC):
         self.for_gemini = self.provider.name == "gemini" or "gemini" in model.lower()
         self.sees_images = options.images
         self.binds_reasoning = self.must_stream = False
+        # A user who sets the field has turned caching off, or chosen a time that ours would break.
+        self.marks_cache = "cache_control" not in options.extra_body
         self._streaming_fields = self.streaming_fields()
         self._fields = {"model": model, **self.fields(), **options.extra_body}
         self._own_tools = self._fields.pop("tools", None) or []
@@ -134,7 +136,9 @@ class Writer(ABC):
 
     def _prepare(self) -> None:
         self.revision += 1
-        self._key = f"{self.origin} {self.model} {self.sees_images} {self._own_tools}"
+        self._key = repr(
+            (self.origin, self.model, self.sees_images, self.marks_cache, self._own_tools)
+        )
         self._stateless_key = f"{self._key} stateless"
         self._heads = {
             stream: b"{%s," % dump_inner({k: v for k, v in fields.items() if v is not None})
