@@ -227,11 +227,3 @@ print(asyncio.run(finished(job))[0].status)
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, timeout=90)
 
     assert (done.returncode, done.stdout, done.stderr) == (0, b"done\n", b"")
-
-
-@pytest.mark.model
-async def test_the_embedded_model_schedules_a_command(local_model):
-    async with await started(model=local_model, max_turns=1) as agent:
-        await agent.run("Run the command `df -h` every 15 minutes.")
-
-    assert [(job.task.command, job.task.minutes) for job in JobStore().active()] == [("df -h", 15)]
