@@ -54,8 +54,8 @@ def demo(arguments: list[str]) -> None:
     if not file.is_file():
         sys.exit(f"There is no file {file}. Usage: python run.py demo [FILE QUESTION]")
     install("local")
-    prompt = f"Read the file {file.name}. {' '.join(arguments[1:]) or DEMO_QUESTION}"
-    run(PYTHON, ROOT / "examples" / "ask_a_file.py", file, prompt)
+    question = " ".join(arguments[1:]) or DEMO_QUESTION
+    run(PYTHON, ROOT / "examples" / "ask_a_file.py", file, question)
 
 
 def test(arguments: list[str]) -> None:
