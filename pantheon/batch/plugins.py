@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import importlib
+import os
 import pickle
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -78,6 +80,10 @@ class Outpost(WorkerPlugin):
         self._modules = self._scratch / "code"
         self._runner: asyncio.Future[Runner] | None = None
         self._running: set[asyncio.Task[Json]] = set()
+        if self._folder is not None:
+            # Ctrl-C reaches our own workers too, but it is the batch that winds them down. An
+            # ignored signal, unlike a handled one, would stay ignored in the tools' processes.
+            signal.signal(signal.SIGINT, lambda *_: None)
 
     async def teardown(self, worker: Any) -> None:
         for running in self._running:
@@ -92,10 +98,11 @@ class Outpost(WorkerPlugin):
             self._forget_modules()
         await in_thread(shutil.rmtree, self._scratch, ignore_errors=True)
 
-    async def run(self, task: Task, name: str) -> tuple[Json, dict[str, bytes]]:
+    async def run(self, pickled: bytes, name: str) -> tuple[Json, dict[str, bytes]]:
         """Return the task's row, and its files if they are not in the batch's folder."""
         self._runner = self._runner or in_thread(self._load)
         runner = await asyncio.shield(self._runner)
+        task: Task = pickle.loads(pickled)  # Only now can the user's own classes be found.
         files = TaskFiles(self._folder or Path(tempfile.mkdtemp(dir=self._scratch)), name)
         # On the worker's own loop, a tool that blocks would stop its heartbeat.
         running = asyncio.create_task(on_loop(background_loop(), runner.run(task, files)))
@@ -136,7 +143,7 @@ class Outpost(WorkerPlugin):
 async def run_task(plugin: str, task: bytes, name: str) -> tuple[Json, dict[str, bytes]]:
     """What Dask runs. The task is pickled, so that Dask does not search its row for keys."""
     outpost: Outpost = get_worker().plugins[plugin]
-    return await outpost.run(pickle.loads(task), name)
+    return await outpost.run(task, name)
 
 
 def _packed(row: Json, files: TaskFiles) -> tuple[Json, dict[str, bytes]]:
@@ -145,15 +152,15 @@ def _packed(row: Json, files: TaskFiles) -> tuple[Json, dict[str, bytes]]:
     for path in [files.trace, *sorted(files.workspace.rglob("*"))]:
         if path.is_file() and not path.is_symlink():
             name, size = path.relative_to(files.folder).as_posix(), path.stat().st_size
-            if size > room:
+            if size > room or not os.access(path, os.R_OK):
                 left_out.append(name)
             else:
                 packed[name], room = path.read_bytes(), room - size
     shutil.rmtree(files.folder, ignore_errors=True)
     if left_out:
         lost = (
-            f"A task brings back at most {size_text(MAX_RETURNED_BYTES)}, so {len(left_out)} "
-            f"file(s) were dropped, starting with {left_out[0]}."
+            f"{len(left_out)} file(s) were dropped, starting with {left_out[0]}. A task brings "
+            f"back only readable files, and at most {size_text(MAX_RETURNED_BYTES)}."
         )
         row = row | {"error": f"{row['error'] or ''} {lost}".lstrip()}
     return row, packed

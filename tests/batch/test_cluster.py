@@ -2,11 +2,13 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from pantheon.batch import read_results, run_batch
+from pantheon.core.messages import Reply, Text
 from pantheon.errors import PantheonError, UsageError
 from tests.batch import lab
 from tests.batch.commands import (
@@ -34,8 +36,9 @@ def test_with_a_worker_killed_midway_each_task_is_recorded_once(tmp_path):
     naps = [ask("nap", log=str(log), note=str(n)) for n in range(100)]
     held = [ask("wait_for", path=str(gate))] * 8
     tasks = write_tasks(tmp_path, [*naps[:50], *held, *naps[50:]])
+    flags = "--workers=2", "--concurrency=8", "--quiet"
 
-    with batch(tasks, out, "--workers=2", "--concurrency=8", stderr=subprocess.PIPE) as process:
+    with batch(tasks, out, *flags, stderr=subprocess.PIPE) as process:
         until(lambda: len(rows(out)) == 50 and len(os.listdir(out / "traces")) > 54)
         victim = int(rows(out)[-1]["content"])
         kill_worker(process, victim)
@@ -50,6 +53,7 @@ def test_with_a_worker_killed_midway_each_task_is_recorded_once(tmp_path):
 
 async def test_a_task_that_kills_its_workers_fails_alone_however_slowly_they_return(tmp_path):
     import dask
+    import distributed  # noqa: F401  Its defaults must be in place before one is changed.
 
     tasks = [ask("nap", seconds=1), ask("crash"), ask("nap", seconds=1)]
 
@@ -100,10 +104,6 @@ def cluster(tmp_path):
 async def test_one_cluster_serves_batch_after_batch(tmp_path, cluster, own_home):
     address = cluster.address
 
-    # The rate limit is one for all workers: 12 requests at 10 a second.
-    await run_batch(LAB, [ask("clock")] * 6, tmp_path / "paced", scheduler=address, rate=600)
-    assert max(row["seconds"] for row in rows(tmp_path / "paced")) >= 1
-
     # A module that was edited is not served from the workers' memory.
     code = "from pantheon import Agent\nfrom pantheon.testing import ScriptedModel\nimport words\n"
     (tmp_path / "mine.py").write_text(code + "agent = Agent('a', model=ScriptedModel(words.ALL))")
@@ -111,6 +111,15 @@ async def test_one_cluster_serves_batch_after_batch(tmp_path, cluster, own_home)
         (tmp_path / "words.py").write_text(f"ALL = [{word!r}] * 8")
         await run_batch(f"{tmp_path}/mine.py", ["hi"] * 8, tmp_path / word, scheduler=address)
         assert [row["content"] for row in read_results(tmp_path / word)] == [word] * 8
+
+    # The rate limit is one for all workers: the twelfth request waits for eleven others.
+    class Clock:
+        async def respond(self, request, on_text=None):
+            return Reply((Text(str(time.time())),))
+
+    await run_batch(LAB, ["?"] * 12, tmp_path / "paced", model=Clock(), scheduler=address, rate=600)
+    asked = [(float(row["content"]), row["seconds"]) for row in rows(tmp_path / "paced")]
+    assert max(at for at, _ in asked) - min(at - seconds for at, seconds in asked) > 1.09
 
     # An agent that cannot load stops the batch, and fails no task.
     (tmp_path / "words.py").write_text("import not_on_the_workers")
