@@ -16,6 +16,7 @@ from pantheon.session import open_store
 from pantheon.testing import ScriptedModel, call
 
 ROUNDS = 3
+COUNTED_FILES = ("/sqlite.py", "/file_locks.py", "/crashes.py", "/journal.py")
 
 
 def note(path, line):
@@ -66,9 +67,8 @@ async def run_until_killed(folder, fuse):
 
     def burn(frame, kind, function):
         nonlocal count
-        if kind == "c_return" and "importlib" not in frame.f_code.co_filename:
-            name = Path(frame.f_code.co_filename).name
-            count += name in ("sqlite.py", "file_locks.py", "crashes.py", "journal.py")
+        if kind == "c_return" and frame.f_code.co_filename.endswith(COUNTED_FILES):
+            count += 1
             if count == fuse:
                 os.kill(os.getpid(), signal.SIGKILL)
 
