@@ -58,7 +58,7 @@ def make_tree(folder: Path) -> None:
     for number in range(20_000):
         path = folder / f"package{number // 1000}" / f"module{number // 50}" / f"file{number}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
-        rare = "def parse_header(line):\n" * (number % 1000 == 0)
+        rare = "def parse_header(line, limit=65536):\n" * (number % 1000 == 0)
         commoner = "# TODO: tidy up\n" * (number % 250 == 0)
         path.write_text("".join(chance.choices(lines, k=170)) + rare + commoner)
 
@@ -66,7 +66,7 @@ def make_tree(folder: Path) -> None:
 async def search_speed(folder: Path) -> None:
     make_tree(folder)
     async with Agent("bench", toolsets=[FileManagerToolSet("files", folder)]) as agent:
-        for pattern in ("parse_header", r"def parse_\w+\(", "TODO|FIXME"):
+        for pattern in ("parse_header", r"def parse_\w+\(", "TODO|FIXME", r"\d{5}"):
             ours, bare = [], []
             for _ in range(15):
                 started = time.perf_counter()

@@ -20,6 +20,7 @@ class LinePattern:
     """A regular expression, or plain text if it is not valid as one.
 
     Attributes:
+        source: The regular expression that is used.
         needles: Every matching line holds one of these. In lower case if case is ignored.
         note: What the model should know about how its pattern was read.
     """
@@ -49,9 +50,16 @@ class LinePattern:
             self.note = f"[Not a valid regular expression ({error}), so it was taken literally.]"
             source = re.escape(pattern)
             self._regex = regex.compile(source, flags)
-        self.needles = needles_of(source, ascii_only=ignore_case)
+        self.source, self.needles = source, needles_of(source, ascii_only=ignore_case)
         if self.needles and ignore_case:
             self.needles = [needle.lower() for needle in self.needles]
+
+    def is_in(self, name: str) -> bool:
+        """Say whether a file's name matches. It runs on the loop, so it is given little time."""
+        try:
+            return bool(self._regex.search(name, timeout=LINE_SECONDS / 10))
+        except TimeoutError:
+            raise _runaway() from None
 
     async def matches(self, pieces: AsyncGenerator[str, None], most: int) -> list[tuple[int, str]]:
         """Return the number and an excerpt of the first `most` lines that match."""
@@ -99,10 +107,7 @@ class LinePattern:
         try:
             await in_thread(scan)
         except TimeoutError:
-            raise ToolError(
-                f"The search was stopped: the pattern took over {LINE_SECONDS} s on one line. "
-                "Simplify it, and avoid nested repeats such as `(a+)+`."
-            ) from None
+            raise _runaway() from None
 
     def _likely_lines(self, text: str, folded: str) -> Iterator[tuple[int, str]]:
         if not self.needles:
@@ -115,6 +120,13 @@ class LinePattern:
             end = text.find("\n", needle.start()) + 1 or len(text) + 1
             index, counted = index + text.count("\n", counted, begin), begin
             yield index, text[begin : end - 1]
+
+
+def _runaway() -> ToolError:
+    return ToolError(
+        "The search was stopped: the pattern took too long on one line. "
+        "Simplify it, and avoid nested repeats such as `(a+)+`."
+    )
 
 
 def _excerpt(line: str, at: int, continued: bool) -> str:

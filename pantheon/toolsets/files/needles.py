@@ -21,16 +21,24 @@ _ITEM = re.compile(
 _MAX_DEPTH = 50
 
 
-def needles_of(pattern: str, ascii_only: bool) -> list[str] | None:
-    """Return strings of which every match holds at least one, or None if there are none."""
+def items_of(pattern: str) -> list[tuple[str, str]] | None:
+    """Return the kind and the text of each part of a pattern, or None if one is not understood."""
     items, at = [], 0
     while at < len(pattern):
         if not (item := _ITEM.match(pattern, at)):
             return None
-        wanted = item[0].isascii() or not ascii_only or item.lastgroup != "literal"
-        items.append((str(item.lastgroup) if wanted else "opaque", item[0]))
+        items.append((str(item.lastgroup), item[0]))
         at = item.end()
-    return _alternatives(items[::-1]) if pattern.count("(") <= _MAX_DEPTH else None
+    return items
+
+
+def needles_of(pattern: str, ascii_only: bool) -> list[str] | None:
+    """Return strings of which every match holds at least one, or None if there are none."""
+    if (items := items_of(pattern)) is None or pattern.count("(") > _MAX_DEPTH:
+        return None
+    if ascii_only:
+        items = [(kind if text.isascii() else "opaque", text) for kind, text in items]
+    return _alternatives(items[::-1])
 
 
 def _alternatives(rest: list[tuple[str, str]]) -> list[str] | None:

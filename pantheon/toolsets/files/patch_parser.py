@@ -52,6 +52,7 @@ class FilePatch:
     path: str
     move_to: str | None = None
     hunks: list[Hunk] = field(default_factory=list)
+    executable: bool = False
 
 
 def parse_patch(diff: str) -> list[FilePatch]:
@@ -153,7 +154,7 @@ def _unified_file(lines: list[str]) -> FilePatch:
     if new == "/dev/null":
         return FilePatch("delete", old, hunks=hunks)
     if old == "/dev/null":
-        return FilePatch("add", new, hunks=hunks)
+        return FilePatch("add", new, hunks=hunks, executable="new file mode 100755" in lines[:body])
     if any(line.startswith("rename from ") for line in lines[:body]):
         return FilePatch("update", old, new, hunks)
     return FilePatch("update", new, hunks=hunks)  # `diff -u x.orig x` renames nothing.

@@ -26,8 +26,7 @@ class Planner:
         self._planned: dict[Location, bytes | None] = {}  # A patch may name a file twice.
 
     async def create_file(self, path: str, content: str) -> list[Change]:
-        file = await self._vacant(path, "Use `edit_file` or `write_file` to change it.")
-        return [[self._write(file, None, _utf8(content))]]
+        return [await self._created(path, content)]
 
     async def write_file(self, path: str, content: str) -> list[Change]:
         file = await self._workspace.locate(_file_path(path))
@@ -105,7 +104,7 @@ class Planner:
             content = "".join(f"{line}\n" for line in lines)
             if any(hunk.unterminated for hunk in patch.hunks):
                 content = content.removesuffix("\n")
-            return (await self.create_file(patch.path, content))[0]
+            return await self._created(patch.path, content, 0o755 if patch.executable else None)
         if patch.action == "delete":
             if patch.hunks:  # The lines that it claims to remove have to be there.
                 _, data = await self._existing(patch.path)
@@ -125,6 +124,10 @@ class Planner:
             self._planned |= {target: self._planned.get(file, before), origin: None}
             steps.append(Move(origin, target))
         return steps
+
+    async def _created(self, path: str, content: str, mode: int | None = None) -> Change:
+        file = await self._vacant(path, "Use `edit_file` or `write_file` to change it.")
+        return [self._write(file, None, _utf8(content), mode)]
 
     async def _vacant(self, path: str, advice: str) -> Location:
         place = await self._workspace.locate(_file_path(path), follow=False)

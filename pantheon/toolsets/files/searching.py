@@ -12,6 +12,7 @@ from pantheon.hosts.capture import capture
 from pantheon.hosts.protocol import Host, HostError
 from pantheon.toolset import ToolOutput
 from pantheon.toolsets.documents.streaming import open_document
+from pantheon.toolsets.files.byte_patterns import byte_pattern
 from pantheon.toolsets.files.globs import Glob
 from pantheon.toolsets.files.line_search import LinePattern
 from pantheon.toolsets.files.walking import Tree
@@ -24,6 +25,7 @@ _RIPGREP = (
     *("--no-ignore-parent", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-exclude"),
     "--no-ignore-messages",
 )
+_NO_GLOB = re.compile(r"\A\^|\$\Z|\\[.dw]|\||\.\+")
 _NEVER_TEXT = re.compile(
     r"\.(png|jpe?g|gif|webp|tiff?|ico|mp[34]|mov|wav|woff2?|ttf|otf|pyc|class|jar|so|o|a|dll|exe"
     r"|zip|whl|gz|xz|bz2|zst|np[yz]|parquet|safetensors|pdf|docx|xlsx|pptx)\Z",
@@ -53,13 +55,18 @@ class Findings:
 
 
 async def search_names(tree: Tree, root: str, pattern: str, findings: Findings) -> None:
-    """Find paths by a glob, or by a part of them if it has no wildcard. Case is ignored."""
+    """Find paths by a part of them, a glob or a regular expression. Case is ignored."""
     pattern = pattern.removeprefix("./")
     glob = Glob(pattern, ignore_case=True) if re.search(r"[*?\[{]", pattern) else None
+    expression = LinePattern(pattern, True, False) if _NO_GLOB.search(pattern) else None
     async with aclosing(_candidates(tree, ["--files"])) as paths:
         async for path in paths:
             name = name_in(root, path)
-            if pattern.casefold() in name.casefold() or (glob and _fits(glob, tree, path, name)):
+            if (
+                pattern.casefold() in name.casefold()
+                or (glob and _fits(glob, tree, path, name))
+                or (expression and any(map(expression.is_in, (name, posixpath.basename(name)))))
+            ):
                 findings.add(name)
                 if findings.full:
                     return
@@ -129,17 +136,9 @@ def _fits(glob: Glob, tree: Tree, path: str, name: str) -> bool:
 
 def _narrowing(pattern: LinePattern) -> list[str]:
     """Return arguments that make ripgrep list every file that could match, in any encoding."""
-    if not pattern.needles:
+    if (wider := byte_pattern(pattern)) is None:
         return ["--files"]
-    options = [r"\x00"]  # UTF-16 and UTF-32, which only the decoder can judge.
-    for needle in pattern.needles:
-        plain = max(re.split(r"[^ -~]", needle), key=len)[:100]
-        if len(plain) < 3 and not needle.isascii():
-            options.append(r"[\x80-\xff]")
-        else:
-            options.append("".join(f"\\x{byte:02x}" for byte in plain.encode()))
-    flags = "(?i-u)" if pattern.ignore_case else "(?-u)"
-    return ["--files-with-matches", "--text", "--encoding=none", "-e", flags + "|".join(options)]
+    return ["--files-with-matches", "--text", "--encoding=none", "-e", wider]
 
 
 async def _candidates(tree: Tree, arguments: list[str]) -> AsyncGenerator[str, None]:

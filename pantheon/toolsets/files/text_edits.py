@@ -13,6 +13,7 @@ from pantheon.toolsets.files.whitespace import indent_of, restyled, tokens
 _GAP = r"[^\S\n]"
 _MAX_SHOWN = 5
 _SHOWN_CHARS = 400
+_COMPARED_CHARS = 1_000_000
 
 
 def replacements(text: str, old: str, new: str, replace_all: bool = False) -> list[Edit]:
@@ -120,10 +121,15 @@ def nearest_passage(text: str, wanted: str) -> str:
     """Return a sentence, with a leading space, that shows what most resembles `wanted`."""
     wanted = wanted.strip()
     words = re.findall(r"\w+", wanted)[:20]
+    skipped = 0
+    if len(text) > _COMPARED_CHARS:  # Comparing every line of a huge file would take a minute.
+        start = text.rfind("\n", 0, max(_rarest(text, words) - _COMPARED_CHARS // 2, 0)) + 1
+        end = text.find("\n", start + _COMPARED_CHARS) + 1 or len(text)
+        skipped, text = text.count("\n", 0, start), text[start:end]
     lines = [line if len(line) <= _SHOWN_CHARS else _part(line, words) for line in text.split("\n")]
     height = min(wanted.count("\n") + 1, len(lines))
-    stems = {word[:4] for word in re.findall(r"\w+", wanted.lower())}
-    shared = (len(stems.intersection(re.findall(r"\b\w{1,4}", line.lower()))) for line in lines)
+    terms = _terms(wanted)
+    shared = (len(terms & _terms(line)) for line in lines)
     sums = list(accumulate(shared, initial=0))
     likely = heapq.nlargest(
         30, range(len(lines) - height + 1), key=lambda at: sums[at + height] - sums[at]
@@ -140,12 +146,22 @@ def nearest_passage(text: str, wanted: str) -> str:
     if likeness(best) < 0.3:
         return " Nothing in it is close. Read the file again and copy the passage."
     shown = "\n".join(lines[best : best + min(height, 40)])
-    return f" The nearest passage starts at line {best + 1}. If you meant it, copy it:\n{shown}"
+    number = skipped + best + 1
+    return f" The nearest passage starts at line {number}. If you meant it, copy it:\n{shown}"
+
+
+def _terms(text: str) -> set[str]:
+    """Whole words tell `sample17` from `sample18`, and their starts survive a misspelling."""
+    return {term for word in re.findall(r"\w+", text.lower()) for term in (word, word[:4])}
+
+
+def _rarest(text: str, words: list[str]) -> int:
+    """Return where whichever of `words` is rarest in `text` first occurs."""
+    return text.find(min((word for word in words if word in text), key=text.count, default=""))
 
 
 def _part(line: str, words: list[str]) -> str:
     """Return the stretch of a long line around whichever of `words` is rarest in it."""
-    rarest = min((word for word in words if word in line), key=line.count, default="")
-    start = max(line.find(rarest) - _SHOWN_CHARS // 3, 0)
+    start = max(_rarest(line, words) - _SHOWN_CHARS // 3, 0)
     end = start + _SHOWN_CHARS
     return "…" * (start > 0) + line[start:end] + "…" * (end < len(line))

@@ -239,3 +239,13 @@ async def test_a_full_disk_leaves_the_old_file_whole(files, root, monkeypatch):
 
     assert "No space left" in await files.fails("write_file", path="f", content="new")
     assert snapshot(root) == {"f": b"old"}
+
+
+async def test_a_miss_in_a_huge_file_shows_the_nearest_row(files, root):
+    (root / "big.csv").write_text("".join(f"sample{n},liver,queued\n" for n in range(150_000)))
+
+    miss = await files.fails(
+        "edit_file", path="big.csv", old_string="sample98765,liver,qeued", new_string="x"
+    )
+
+    assert miss.endswith("line 98766. If you meant it, copy it:\nsample98765,liver,queued")

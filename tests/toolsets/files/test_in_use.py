@@ -25,6 +25,9 @@ async def test_all_ten_tools_work_on_every_host(any_host, tmp_path):
         assert (await files.ok("search_files", pattern="n=")).value == ["a é.txt:2: n=1"]
         assert "outside the workspace" in await files.fails("read_file", path="../other")
         assert "Did you mean 'a é.txt'" in await files.fails("read_file", path="a e.txt")
+        assert "Cannot write 'project/x.log/y'" in await files.fails(
+            "write_file", path="x.log/y", content=""
+        )
         await files.ok("edit_file", path="a é.txt", old_string="1", new_string="2")
         await files.ok("patch", diff="*** Update File: a é.txt\n n=2\n+m=3\n")
         await files.ok("move_file", source="a é.txt", destination="d/b")

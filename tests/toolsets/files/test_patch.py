@@ -182,3 +182,11 @@ def test_a_mangled_patch_applies_or_gives_a_tool_error():
         except ToolError:
             pass
     assert applied > 300
+
+
+async def test_a_script_that_git_marks_executable_is_created_so(files, root):
+    header = "diff --git a/run b/run\nnew file mode 100755\n--- /dev/null\n+++ b/run\n"
+
+    await files.ok("patch", diff=header + "@@ -0,0 +1 @@\n+echo\n")
+
+    assert (root / "run").stat().st_mode & 0o777 == 0o755

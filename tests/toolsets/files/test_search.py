@@ -92,12 +92,13 @@ async def test_random_ignore_rules_give_the_same_files_either_way(search, root):
     assert len(sizes) > 5
 
 
-async def test_names_are_found_by_glob_or_by_part(search, root):
+async def test_names_are_found_by_glob_by_part_or_by_expression(search, root):
     fill(root, dict.fromkeys(["a.CSV", "d/b.csv", "d/e/c.tsv", "d.txt"], "x"))
 
     assert await search("*.csv", target="names") == ["a.CSV", "d/b.csv"]
     assert await search("d/**/*.{csv,tsv}", target="names") == ["d/b.csv", "d/e/c.tsv"]
     assert await search("c.ts", target="names") == ["d/e/c.tsv"]
+    assert await search(r"^[bc]\.[ct]sv$", target="names") == ["d/b.csv", "d/e/c.tsv"]
     assert await search("x", glob="*.tsv") == ["d/e/c.tsv:1: x"]
 
 
@@ -154,3 +155,33 @@ def test_no_matching_line_is_skipped_for_lack_of_a_needle():
                     assert any(needle in line for needle in needles), pattern
                     checked += 1
     assert checked > 500
+
+
+async def test_ripgrep_passes_over_files_even_for_a_pattern_with_no_fixed_text(root):
+    class Watched(OnlyRipgrep):
+        def read(self, path, start=0):
+            assert not path.endswith("miss")
+            return super().read(path, start)
+
+    need_program("rg", "apt install ripgrep")
+    fill(root, {"hit": "zip 80331\n", "miss": "zip 803 - 31\n", "wide": "８０３３１"})
+    async with Agent("a", toolsets=[FileManagerToolSet("files", host=Watched(root))]) as agent:
+        for pattern in (r"\d{5}", r"\b(?!0)\d{2}-?\d{3,}$"):
+            found = await Calls(agent).ok("search_files", pattern=pattern)
+            assert found.value == ["hit:1: zip 80331", "wide:1: ８０３３１"]
+
+
+async def test_random_patterns_give_the_same_lines_either_way(search, root):
+    texts = {"utf-8-sig": "é1\rA ", "cp1252": "aé\r\n1é1\r\n", "cp932": "これは表です1\n表a"}
+    fill(root, {codec: text.encode(codec) for codec, text in texts.items()})
+    fill(root, {"ascii": "a1\n11 a\n"})
+    atoms = [*"a1é表.", r"\d", r"\w", r"\W", r"\s", "[^a]", r"(\d|é)", "(?!a)", "(?<=é)", r"\b"]
+    chance, answers = random.Random(1), set()
+    for _ in range(80):
+        parts = [
+            atom + chance.choice(["", "", "", "+", "{2}", "{,2}", "*?"])
+            for atom in chance.choices(atoms, k=chance.randint(1, 3))
+        ]
+        pattern = chance.choice(["", "^"]) + "".join(parts) + chance.choice(["", "$"])
+        answers.add(tuple(await search(pattern, ignore_case=chance.random() < 0.3)))
+    assert len(answers) > 15
