@@ -13,7 +13,7 @@ from pantheon.core.threads import in_thread
 from pantheon.hosts import lifetime, local_files
 from pantheon.hosts.environment import check_launch, without_keys
 from pantheon.hosts.local_process import LocalProcess
-from pantheon.hosts.protocol import FileInfo, HostError, Process, cannot
+from pantheon.hosts.protocol import FileInfo, HostError, Process, cannot, from_root
 
 T = TypeVar("T")
 
@@ -138,12 +138,13 @@ class LocalHost:
             lifetime.let_go(self)
 
     async def _on_file(self, verb: str, operation: Callable[..., T], path: str, *args: Any) -> T:
+        name = from_root(self.root, os.fspath(path))
         try:
             return await in_thread(operation, os.path.join(self.root, path), *args)
         except OSError as error:
-            raise cannot(verb, path, error.errno, error.strerror) from error
+            raise cannot(verb, name, error.errno, error.strerror) from error
         except ValueError as error:
-            raise cannot(verb, path, errno.EINVAL, "That is not a valid path") from error
+            raise cannot(verb, name, errno.EINVAL, "That is not a valid path") from error
 
 
 def private_folder() -> str:

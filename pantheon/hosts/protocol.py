@@ -29,6 +29,11 @@ def cannot(verb: str, path: str, errno: int | None, reason: str | None = None) -
     return HostError(f"Cannot {verb} {shorten(well_formed(path), 300)!r}: {reason}.", errno)
 
 
+def from_root(root: str, path: str) -> str:
+    """Name a path for an error, which should read the same wherever the workspace is."""
+    return f"{path}/".removeprefix(f"{root.rstrip('/')}/")[:-1] or "."
+
+
 @dataclass(frozen=True, slots=True)
 class FileInfo:
     """What a path leads to.

@@ -17,7 +17,7 @@ from pantheon.hosts import lifetime, scripts, trees
 from pantheon.hosts.capture import last_errors
 from pantheon.hosts.control import ControlShell
 from pantheon.hosts.environment import check_launch
-from pantheon.hosts.protocol import FileInfo, HostError, Process, cannot
+from pantheon.hosts.protocol import FileInfo, HostError, Process, cannot, from_root
 
 _CHUNK = 1 << 20
 _START_SECONDS = 60
@@ -87,7 +87,8 @@ class RemoteHost(ABC):
             while chunk := await writer.read():
                 said += chunk
             if await writer.wait():
-                raise scripts.failure("write", path, said or b"The connection was lost")
+                name = from_root(self.root, path)
+                raise scripts.failure("write", name, said or b"The connection was lost")
         except asyncio.CancelledError:
             await writer.close_input()  # Seeing too few bytes, it removes its draft.
             with contextlib.suppress(TimeoutError):
@@ -189,14 +190,14 @@ class RemoteHost(ABC):
         except UnicodeError:
             valid = False
         if not valid:
-            raise cannot(verb, path, errno.EINVAL, "That is not a valid path")
+            raise cannot(verb, from_root(self.root, path), errno.EINVAL, "That is not a valid path")
         return posixpath.join(".", self.root, path)  # Never starts with a dash.
 
     @on_background_loop
     async def _on_file(self, verb: str, function: str, path: str, *args: str) -> bytes:
         status, output = await self._control.call(function, self._full(verb, path), *args)
         if status:
-            raise scripts.failure(verb, path, output)
+            raise scripts.failure(verb, from_root(self.root, path), output)
         return output
 
 
