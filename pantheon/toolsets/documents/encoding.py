@@ -63,7 +63,8 @@ def is_binary(head: bytes) -> bool:
     if 0 not in head:
         return controls > max(len(head) // 10, 2)
     # A crash leaves a few NULs in a log. Binary formats have many, and are not UTF-8 besides.
-    return controls > len(head) // 100 or "\ufffd" in head[:-3].decode("utf-8", "replace")
+    few = max(len(head) // 100, head.count(b"\n") > 1)
+    return controls > few or "\ufffd" in head[:-3].decode("utf-8", "replace")
 
 
 def detect_encoding(data: bytes, hint: str | None = None) -> Encoding:

@@ -1,15 +1,15 @@
 """The cells of a Jupyter notebook, as text."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from pantheon.core.display import plain_text
 from pantheon.core.text import shorten, well_formed
 from pantheon.toolsets.documents.encoding import decode_text, unix_newlines
+from pantheon.toolsets.kernel.rendering import without_base64
 
 _MAX_OUTPUT_CHARS = 4000
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 def notebook_text(data: bytes) -> str | None:
@@ -27,10 +27,10 @@ def notebook_text(data: bytes) -> str | None:
 def _cell(index: int, cell: dict[str, Any]) -> Iterator[str]:
     yield f"[Cell {index}: {cell['cell_type']}]\n"
     if source := _joined(cell.get("source") or cell.get("input")):
-        yield source + "\n"
+        yield without_base64(source) + "\n"
     for output in cell.get("outputs") or ():
         if text := _output(output):
-            yield f"[Output]\n{shorten(_COLOUR.sub('', text), _MAX_OUTPUT_CHARS)}\n"
+            yield f"[Output]\n{shorten(without_base64(plain_text(text)), _MAX_OUTPUT_CHARS)}\n"
 
 
 def _output(output: dict[str, Any]) -> str:

@@ -46,6 +46,8 @@ def test_a_hint_is_used_only_for_what_is_not_unicode():
 
 def test_a_log_with_a_stray_nul_is_text_and_an_array_is_not():
     assert not is_binary(b"started up\n" * 30 + b"\0" + b"started again\n")
+    assert not is_binary(b"a,b\n1,\0\n")
+    assert is_binary(b"name\0value")
     assert is_binary(bytes(range(256)))
     assert is_binary(bytes(100))
 

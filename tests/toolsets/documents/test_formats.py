@@ -1,5 +1,6 @@
 import gzip
 import io
+import json
 import random
 import zipfile
 from datetime import datetime
@@ -147,3 +148,10 @@ def test_a_png_is_shown_without_an_optional_chunk_that_is_damaged():
     damaged = sound[:33] + b"\0\0\0\3tEXta\0b" + bytes(4) + sound[33:]
 
     assert fit_image(damaged).image.data == sound
+
+
+def test_a_picture_pasted_into_a_notebook_is_not_spelled_out():
+    cell = {"cell_type": "markdown", "source": f"![](data:image/png;base64,{'A' * 5000})"}
+    notebook = json.dumps({"cells": [cell]}).encode()
+
+    assert document_text(notebook, "a.ipynb").endswith("![](data:image/png;base64,...)\n")
