@@ -33,7 +33,7 @@ exec 62>&2 2>/dev/null
 __pn_marker=$1 __pn_family=$(ulimit -S -x) __pn_exports=$(compgen -e) __pn_state= __pn_groups=
 [[ $__pn_family == ????????????000000 ]] && __pn_family=${__pn_family:0:12} || __pn_family=$2
 __pn_save='{
-  builtin set +aeuvx; builtin trap "" TERM
+  builtin set +aeuvx; builtin trap "" TERM USR2
   builtin unset __pn_save __pn_text _ BASH_COMMAND
   builtin printf "\0state builtin cd -- %q || builtin echo %q\n" "$PWD" \
     "[The folder $PWD is gone, so this ran in the workspace.]"
@@ -56,8 +56,10 @@ pantheon_stop() {
   local pids tries
   pids=$(pantheon_tree "$1" "$2"); [ -n "$pids" ] || return
   kill -s TERM $pids; kill -s CONT $pids
-  for tries in 0.01 0.04 0.15 0.3; do
-    sleep $tries; [ -n "$(pantheon_tree "$1" "$2")" ] || return
+  for tries in 0.01 0.04 0.15 0.3 0.05 0.15; do
+    # A bash that ignores TERM still reports its state when another signal ends it.
+    [ $tries != 0.05 ] || kill -s USR2 $pids
+    sleep $tries; pids=$(pantheon_tree "$1" "$2"); [ -n "$pids" ] || return
   done
   pantheon_kill "$1" "$2"
 }
@@ -86,7 +88,7 @@ while pantheon_request; do
     run)
       printf -v __pn_mark '%s%06d' "$__pn_family" $((__pn_serial % 999999 + 1));
       (
-        ulimit -S -x "$__pn_mark"; trap : HUP INT TERM;
+        ulimit -S -x "$__pn_mark"; trap : HUP INT TERM USR2;
         (
           pantheon_enter; eval "$__pn_state" 2>/dev/null; builtin unset __pn_state;
           builtin trap '{ builtin eval "${__pn_save-}"; } 2>/dev/null' EXIT;

@@ -259,3 +259,12 @@ async def test_the_embedded_model_runs_a_command(tmp_path, local_model):
         run = await agent.run("Run the command `cat code.txt` and tell me the code.")
 
     assert any("48213" in result.content for result in run.results)
+
+
+async def test_state_outlasts_the_timeout_of_a_command_that_ignores_term(agent, tmp_path):
+    (tmp_path / "sub").mkdir()
+    await run(agent, "true")
+
+    await run(agent, "cd sub; export A=1; trap '' TERM; sleep 90", timeout=1)
+
+    assert await said(agent, "echo ${PWD##*/} $A") == "sub 1\n"
