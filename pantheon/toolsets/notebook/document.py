@@ -113,6 +113,8 @@ class Notebook:
             where = "/".join(map(str, error.absolute_path)) or "the top level"
             # For an unknown kind of cell or output, the message is a dump of all of it.
             why = "its type is unknown or wrong" if error.validator == "oneOf" else error.message
+            if "'id'" in why:  # Programs that write notebooks often state the wrong version.
+                repair = "Cells have ids if `nbformat_minor` is 5, and none if it is 4: set that"
             return f"it is not valid at {where}: {shorten(why, 200)}. {repair}"
         ids = [cell["id"] for cell in self.cells if "id" in cell]
         if len(set(ids)) < len(ids):
