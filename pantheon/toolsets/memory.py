@@ -8,19 +8,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from pantheon.core.errors import FormatError
 from pantheon.core.home import home
+from pantheon.core.sqlite_files import SqliteFormat, explained
 from pantheon.core.threads import in_thread
 from pantheon.toolset import Context, ToolError, ToolSet, tool
 
-VERSION = 1
 MAX_NOTE_CHARS = 1000
 MAX_CHARS_PER_USER = 16_000
 
-_APPLICATION_ID = int.from_bytes(b"PtnM")
-_TABLE = """
-CREATE TABLE notes (id INTEGER PRIMARY KEY AUTOINCREMENT, user TEXT NOT NULL, text TEXT NOT NULL)
+_TABLES = """
+CREATE TABLE notes (id INTEGER PRIMARY KEY AUTOINCREMENT, user TEXT NOT NULL, text TEXT NOT NULL);
+CREATE INDEX notes_by_user ON notes (user);
 """
+_FORMAT = SqliteFormat(b"PtnM", 1, _TABLES.split(";"))
 
 
 class MemoryToolSet(ToolSet):
@@ -87,29 +87,9 @@ class MemoryToolSet(ToolSet):
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        if not self._path.exists():
-            self._path.touch(mode=0o600)
-        with contextlib.closing(sqlite3.connect(self._path, timeout=30)) as db, db:
-            try:
-                db.execute("BEGIN IMMEDIATE")
-                self._check_format(db)
-            except sqlite3.DatabaseError as error:
-                raise FormatError(
-                    f"The notes in {self._path} cannot be opened: {error}."
-                ) from error
+        with explained(self._path), contextlib.closing(_FORMAT.connect(self._path)) as db, db:
+            db.execute("BEGIN IMMEDIATE")
             yield db
-
-    def _check_format(self, db: sqlite3.Connection) -> None:
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            db.execute(_TABLE)
-            db.execute("CREATE INDEX notes_by_user ON notes (user)")
-            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {VERSION}")
-        elif db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise FormatError(f"{self._path} is some other database. Give memory its own `path`.")
-        elif db.execute("PRAGMA user_version").fetchone()[0] > VERSION:
-            raise FormatError(f"{self._path} was written by a newer Pantheon. Upgrade to read it.")
 
 
 def _key(user: str | None) -> str:

@@ -9,33 +9,29 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from pantheon.core.errors import FormatError, ToolError
+from pantheon.core.errors import ToolError
 from pantheon.core.home import home
+from pantheon.core.sqlite_files import SqliteFormat, explained
 from pantheon.session import file_locks
 from pantheon.toolsets.automation.records import Job, JobResult, Origin, Rights, Status, Task
 
-FORMAT_VERSION = 1
 RUNS_KEPT = 50
 UNDELIVERED_KEPT = 1000
 _CANCELLED_KEPT_SECONDS = 30 * 86400
-_APPLICATION_ID = int.from_bytes(b"PanJ")
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS jobs (
+_TABLES = """
+CREATE TABLE jobs (
     id TEXT PRIMARY KEY, user TEXT, session TEXT NOT NULL, task TEXT NOT NULL,
     origin TEXT NOT NULL, rights TEXT NOT NULL, due REAL, problem TEXT, cancelled REAL);
-CREATE TABLE IF NOT EXISTS folders (
+CREATE TABLE folders (
     job TEXT PRIMARY KEY REFERENCES jobs ON DELETE CASCADE, state TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS runs (
+CREATE TABLE runs (
     number INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
     status TEXT NOT NULL, started REAL NOT NULL, owed INTEGER NOT NULL DEFAULT 0,
     output TEXT NOT NULL DEFAULT '', trace TEXT NOT NULL DEFAULT '');
-CREATE INDEX IF NOT EXISTS runs_by_job ON runs (job, number);
-CREATE INDEX IF NOT EXISTS runs_owed ON runs (job, number) WHERE owed;
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
+CREATE INDEX runs_by_job ON runs (job, number);
+CREATE INDEX runs_owed ON runs (job, number) WHERE owed;
 """
+_FORMAT = SqliteFormat(b"PanJ", 1, _TABLES.split(";"))
 _JOBS = "SELECT id, user, session, task, origin, rights, due, problem FROM jobs"
 _RUNS = (
     "SELECT number, job, session, user, task, status, output, started"
@@ -169,37 +165,11 @@ class JobStore:
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            connection = sqlite3.connect(self.path, 60, isolation_level="IMMEDIATE")
-            with contextlib.closing(connection), connection:
-                self._prepare(connection)
-                yield connection
-        except (sqlite3.OperationalError, OSError) as error:
-            raise ToolError(
-                f"Cannot use {self.path}: {error}. It must be a file that this user can write, "
-                "on a local disk with room."
-            ) from error
-        except sqlite3.DatabaseError as error:
-            raise FormatError(
-                f"{self.path} is damaged ({error}). Restore it from a backup, or move it aside."
-            ) from error
-
-    def _prepare(self, connection: sqlite3.Connection) -> None:
-        application, version, tables = connection.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master)"
-            " FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if tables and application != _APPLICATION_ID:
-            raise FormatError(f"{self.path} is another program's database. Move it aside.")
-        if version > FORMAT_VERSION:
-            raise FormatError(
-                f"{self.path} was written by a newer Pantheon (format {version}; this one reads "
-                f"{FORMAT_VERSION}). Upgrade pantheon-harness to open it."
-            )
-        if not tables:
-            connection.executescript(_SCHEMA)
-        connection.execute("PRAGMA foreign_keys = ON")
+        with explained(self.path, ToolError), contextlib.closing(_FORMAT.connect(self.path)) as db:
+            db.execute("PRAGMA foreign_keys = ON")
+            db.isolation_level = "IMMEDIATE"
+            with db:
+                yield db
 
 
 def _job(
