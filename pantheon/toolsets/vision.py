@@ -9,11 +9,10 @@ from typing import Any
 from pantheon.core.errors import ModelError, ToolError
 from pantheon.core.threads import in_thread
 from pantheon.hosts.protocol import Host
-from pantheon.hosts.workplace import workplace
 from pantheon.toolset import Context, ToolSet, tool
 from pantheon.toolset.context import agent_of
 from pantheon.toolsets.documents.images import fit_image, is_image
-from pantheon.toolsets.files.workspace import Workspace
+from pantheon.toolsets.files.workspace import readable_workspace
 from pantheon.toolsets.web.destinations import Destinations, web_url
 
 _MAX_BYTES = 50_000_000
@@ -27,7 +26,7 @@ class VisionToolSet(ToolSet):
     Args:
         name: The toolset's name.
         model: The model that looks. By default, the agent's.
-        path: The folder that files must be in.
+        path: The folder that files must be in. With no `path` or `host`, they may be anywhere.
         host: Where that folder is. By default, on this machine.
         allow_hosts: Private or loopback hosts that URLs may name.
         allow_public: With False, URLs may name nothing but `allow_hosts`.
@@ -38,14 +37,14 @@ class VisionToolSet(ToolSet):
         name: str | None = None,
         model: Any = None,
         *,
-        path: str | os.PathLike[str] = ".",
+        path: str | os.PathLike[str] | None = None,
         host: Host | None = None,
         allow_hosts: Iterable[str] = (),
         allow_public: bool = True,
     ) -> None:
         super().__init__(name)
         self._model = model
-        self._workspace = Workspace(workplace(path, host))
+        self._workspace = readable_workspace(path, host)
         self._destinations = Destinations(allow_hosts, allow_public)
 
     @tool(effect="network")

@@ -8,6 +8,7 @@ from PIL import Image
 
 from pantheon.agent import Agent
 from pantheon.models import model
+from pantheon.registry import bundle
 from pantheon.testing import ScriptedModel, call
 from pantheon.toolsets import VisionToolSet
 from tests.toolsets.web.conftest import looked_up, other, site  # noqa: F401
@@ -107,3 +108,15 @@ async def test_a_model_that_takes_no_images_gets_a_clear_message_and_the_run_goe
     assert run.results[0].outcome == "failed"
     assert "takes no images" in run.results[0].content
     assert run.content == "I cannot see."
+
+
+async def test_with_no_folder_named_a_picture_may_be_anywhere_except_in_a_bundle(tmp_path):
+    (tmp_path / "scan.png").write_bytes(picture())
+    args = {"image": str(tmp_path / "scan.png"), "question": "Hue?"}
+
+    bare, _ = await analyze(args["image"])
+    async with Agent("t", toolsets=[bundle("vision")]) as agent:
+        bundled = await agent.call_tool("vision_analyze", args)
+
+    assert bare.content == "Red."
+    assert "outside the workspace" in bundled.content

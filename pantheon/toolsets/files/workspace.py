@@ -13,7 +13,7 @@ from difflib import get_close_matches
 from pantheon.core.errors import ToolError
 from pantheon.core.text import shorten
 from pantheon.hosts.protocol import FileInfo, Host, HostError
-from pantheon.hosts.workplace import Workplace
+from pantheon.hosts.workplace import Workplace, current_workspace, workplace
 from pantheon.toolsets.files.walking import Tree, is_within
 
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f\udc80-\udcff]")
@@ -130,6 +130,17 @@ class Workspace:
         names.sort(key=lambda name: name.count("/"))
         more = ", …" if len(names) > 10 else "."
         return f" The workspace holds: {', '.join(names[:10])}{more}" if names else ""
+
+
+def readable_workspace(
+    folder: str | os.PathLike[str] | None,
+    host: Host | None,
+    allow_paths: Iterable[str | os.PathLike[str]] = (),
+) -> Workspace:
+    """Return where a toolset that only reads may look: anywhere, unless someone named a place."""
+    anywhere = folder is None and host is None and not allow_paths and not current_workspace.get()
+    place = workplace("." if folder is None else folder, host)
+    return Workspace(place, ["/"] if anywhere else allow_paths)
 
 
 def require_file(location: Location, info: FileInfo) -> None:

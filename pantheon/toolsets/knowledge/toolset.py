@@ -12,11 +12,10 @@ from pantheon.core.loops import on_background_loop
 from pantheon.core.text import shorten, well_formed
 from pantheon.core.threads import in_thread
 from pantheon.hosts.protocol import Host
-from pantheon.hosts.workplace import workplace
 from pantheon.toolset import Context, ToolOutput, ToolSet, tool
 from pantheon.toolsets.documents.encoding import unix_newlines
 from pantheon.toolsets.files.walking import is_within
-from pantheon.toolsets.files.workspace import Workspace, printable
+from pantheon.toolsets.files.workspace import printable, readable_workspace
 from pantheon.toolsets.knowledge.collection import Collection, stored_name
 from pantheon.toolsets.knowledge.embedders import DEFAULT_EMBEDDINGS, embedder
 from pantheon.toolsets.knowledge.ingestion import Ingestion
@@ -35,7 +34,8 @@ class KnowledgeToolSet(ToolSet):
         name: The knowledge base. A store holds any number of them.
         path: The store's folder, or a Chroma server's URL. By default, a folder of this
             knowledge base's own under `PANTHEON_HOME`.
-        workspace: The folder whose files may be added.
+        workspace: The folder whose files may be added. With no `workspace`, `host` or
+            `allow_paths`, any file that the program can read may be.
         host: Where the workspace is. The store is on this machine regardless.
         allow_paths: Folders or files outside the workspace that may be added too.
         embeddings: `local/MODEL`, which is an ONNX model's name on huggingface.co or its
@@ -50,7 +50,7 @@ class KnowledgeToolSet(ToolSet):
         name: str | None = None,
         path: str | os.PathLike[str] | None = None,
         *,
-        workspace: str | os.PathLike[str] = ".",
+        workspace: str | os.PathLike[str] | None = None,
         host: Host | None = None,
         allow_paths: Iterable[str | os.PathLike[str]] = (),
         embeddings: str = DEFAULT_EMBEDDINGS,
@@ -65,7 +65,7 @@ class KnowledgeToolSet(ToolSet):
         else:
             default = home() / "knowledge" / stored_name(self.name)
             self._where = Path(path or default).expanduser().resolve()
-        self._workspace = Workspace(workplace(workspace, host), allow_paths)
+        self._workspace = readable_workspace(workspace, host, allow_paths)
         self._embedder = embedder(embeddings, base_url, api_key)
         self._collection = Collection(self.name, self._where, self._embedder.name, headers)
         self._adding = asyncio.Lock()
@@ -146,7 +146,11 @@ class KnowledgeToolSet(ToolSet):
         async with self._adding:
             known, source = await in_thread(self._collection.sources), _clean(source)
             folder = source.removeprefix("./").rstrip("/")
-            inside = sorted(name for name in known if folder and is_within(name, folder))
+            inside = [
+                name
+                for name in sorted(known)
+                if folder and (is_within(name, folder) or is_within(known[name].origin, folder))
+            ]
             if not (names := [source] if source in known else inside):
                 hint = did_you_mean(source, known) or " `list_knowledge` shows what there is."
                 raise ToolError(f"No source is named {shorten(source, 200)!r}.{hint}")

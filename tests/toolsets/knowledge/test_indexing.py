@@ -4,11 +4,12 @@ import pytest
 
 from pantheon.agent import Agent
 from pantheon.core.events import ToolProgress
+from pantheon.registry import bundle
 from pantheon.testing import ScriptedModel, call
 from pantheon.toolsets import KnowledgeToolSet
 from pantheon.toolsets.knowledge.collection import Collection
 from tests.toolsets.documents import samples
-from tests.toolsets.files.calls import fill
+from tests.toolsets.files.calls import Calls, fill
 
 
 def sections(count, word="topic"):
@@ -207,3 +208,28 @@ async def test_the_default_model_finds_a_passage_that_shares_no_word_with_the_qu
             assert result.value[0].source == source
 
     assert any("Indexing a.md" in e.text for e in events if isinstance(e, ToolProgress))
+
+
+async def test_with_no_workspace_named_a_folder_anywhere_can_be_added(opened, root):
+    fill(root, {"notes.md": "Liver samples"})
+
+    report = (await opened(workspace=None).ok("add_knowledge", path=str(root))).value
+
+    assert report.added == [str(root / "notes.md")]
+
+
+async def test_in_a_bundle_only_the_working_folder_can_be_added(root, monkeypatch):
+    fill(root.parent, {"key": "private"})
+    monkeypatch.chdir(root)
+    async with Agent("t", toolsets=[bundle("knowledge")]) as agent:
+        refusal = await Calls(agent).fails("add_knowledge", path=str(root.parent / "key"))
+
+    assert "outside the workspace" in refusal
+
+
+async def test_what_was_added_by_its_full_path_can_be_removed_by_it(opened, root):
+    fill(root, {"a.md": "Liver", "b.md": "Lung"})
+    base = opened()
+    await base.ok("add_knowledge", path=str(root))
+
+    assert (await base.ok("remove_knowledge", source=str(root / "a.md"))).value == ["a.md"]
