@@ -1,6 +1,7 @@
 """A trace as one HTML page, which has no script and loads nothing."""
 
 import json
+import re
 from base64 import b64encode
 from collections.abc import Iterator
 from html import escape
@@ -13,6 +14,8 @@ from pantheon.core.text import well_formed
 from pantheon.session.trace_reader import Recording
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+# A file's two header lines count as one. A removed SQL comment also starts with three dashes.
+_DIFF_LINE = re.compile(r"(--- .*\n\+\+\+ .*(?=\n@@)|.*)\n")
 
 
 def trace_page(recording: Recording, title: str) -> str:
@@ -188,8 +191,8 @@ def _diff(diff: str | None) -> str:
     if not diff:
         return ""
     lines = []
-    for line in diff.removesuffix("\n").split("\n"):
-        tag = None if line.startswith(("+++ ", "--- ")) else {"+": "ins", "-": "del"}.get(line[:1])
+    for line in _DIFF_LINE.findall(diff.removesuffix("\n") + "\n"):
+        tag = None if "\n" in line else {"+": "ins", "-": "del"}.get(line[:1])
         lines.append(f"<{tag}>{escape(line)}</{tag}>" if tag else escape(line) + "\n")
     return f"<pre>{''.join(lines)}</pre>"
 
