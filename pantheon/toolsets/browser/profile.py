@@ -238,6 +238,8 @@ async def _go_to(page: Page, url: str, again: bool = True) -> None:
     try:
         await page.goto(url, wait_until="commit")
     except Error as error:
+        if f'interrupted by another navigation to "{url}"' in error.message:
+            return  # The try before this one arrived after all.
         if again and "interrupted by another navigation" in error.message:
             await _go_to(page, url, again=False)  # Such as the error page of the last attempt.
         elif "net::ERR_" not in error.message and "Download is" not in error.message:

@@ -304,3 +304,10 @@ async def test_calls_in_one_reply_keep_their_order_and_an_approver_sees_the_elem
     assert len(previews) == 2
     assert re.fullmatch(rf'link "Export".*\non {site.url}/second', previews[0])
     assert [file.read_text() for file in (tmp_path / "in").iterdir()] == ["1,2", "1,2"]
+
+
+async def test_a_page_opens_straight_after_one_that_failed(site, other, visitor):
+    hop, url = site.redirect("/hop", other.url), site.add("/next", "Arrived")
+    for _ in range(3):
+        await visitor.fail("navigate", url=hop)
+        assert "Arrived" in await visitor.do("navigate", url=url)
