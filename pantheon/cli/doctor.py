@@ -18,7 +18,8 @@ from pantheon.models.choice import EMBEDDED, resolve_model, ways_out
 from pantheon.models.providers import find_provider
 from pantheon.registry.catalog import Catalog
 from pantheon.registry.listing import list_tools
-from pantheon.registry.platforms import platform_policy, saved_model
+from pantheon.registry.platforms import saved_model
+from pantheon.registry.rules import platform_policy
 from pantheon.registry.selection import Selection, select
 
 _EXTRAS = {
@@ -29,6 +30,9 @@ _EXTRAS = {
     "postgres": ("Conversations in PostgreSQL", "psycopg"),
     "dask": ("Batches on a cluster", "distributed"),
     "otel": ("OpenTelemetry", "opentelemetry"),
+    "telegram": ("The gateway's Telegram channel", "telegram"),
+    "discord": ("The gateway's Discord channel", "discord"),
+    "slack": ("The gateway's Slack channel", "slack_bolt"),
 }
 
 
@@ -86,6 +90,8 @@ def _examine() -> Iterator[Finding]:
         yield Finding("Setup", "settings", "ok", f"{settings_path()}{absent}")
     yield from _models(catalog.settings)
     yield asyncio.run(_sandbox())
+    if catalog.settings.gateway:
+        yield _gateway(catalog.settings)
     yield from _toolsets(catalog)
     for extra, (purpose, *modules) in _EXTRAS.items():
         lack = missing_extra(extra, *modules)
@@ -146,6 +152,16 @@ async def _sandbox() -> Finding:
         finally:
             await host.close()
     return Finding("Setup", "sandbox", "ok", "bubblewrap can isolate commands")
+
+
+def _gateway(settings: Settings) -> Finding:
+    from pantheon.serve.gateway.channels import read_gateway
+
+    try:
+        _, channels = read_gateway(settings.gateway)
+    except PantheonError as error:
+        return Finding("Setup", "gateway", "broken", reporting.described(error))
+    return Finding("Setup", "gateway", "ok", ", ".join(each.platform for each in channels))
 
 
 def _toolsets(catalog: Catalog) -> Iterator[Finding]:

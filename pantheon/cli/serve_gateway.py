@@ -39,23 +39,14 @@ def main(args: argparse.Namespace) -> int:
 
 
 async def _serve(choices: Choices) -> None:
-    from pantheon.config.settings import MESSAGING, load_settings
+    from pantheon.config.settings import load_settings
     from pantheon.registry.platforms import platform_agent
-    from pantheon.serve.gateway.channels import make_channel
+    from pantheon.serve.gateway.channels import read_gateway
     from pantheon.serve.gateway.files import workspace_of
     from pantheon.serve.gateway.gateway import gateway_folder, serving
-    from pantheon.serve.gateway.options import Limits, read_section
 
     settings, folder = load_settings(), gateway_folder()
-    section = settings.gateway
-    limits = read_section(Limits, section, others=MESSAGING)
-    channels = [
-        make_channel(name, section[name]) for name in section.mapping() if name in MESSAGING
-    ]
-    if not channels:
-        raise section.error(
-            f"No channel is set up. Add one under `gateway:`, of these: {', '.join(MESSAGING)}."
-        )
+    limits, channels = read_gateway(settings.gateway)
     async with contextlib.AsyncExitStack() as stack:
         agents = {}
         for channel in channels:

@@ -47,6 +47,7 @@ class BundleSetting:
     description: str
     tools: tuple[Name, ...]
     includes: tuple[Name, ...]
+    entry: Entry | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,11 +152,11 @@ def _toolset(entry: Entry) -> ToolsetSetting:
 
 def _bundle(entry: Entry) -> BundleSetting:
     if not isinstance(entry.value, dict):
-        return BundleSetting("", (), _names(entry.items()))
+        return BundleSetting("", (), _names(entry.items()), entry)
     entry.mapping(("description", "tools", "includes"))
     description = entry["description"].text() if entry["description"] else ""
     tools, includes = (_names(entry[key].items()) for key in ("tools", "includes"))
-    return BundleSetting(description, tools, includes)
+    return BundleSetting(description, tools, includes, entry)
 
 
 def _is_enabled_server(entry: Entry) -> bool:

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_CREDENTIAL = re.compile(
+    r"TOKEN|SECRET|PASS|CREDENTIAL|KEY$|(?:^|_)(?:PAT|DSN|AUTH)$", re.IGNORECASE
+)
 _SHORTEST_SECRET = 6
 _PUBLIC = frozenset({"HOME", "LANG", "LOGNAME", "PATH", "PWD", "SHELL", "TERM", "USER"})
 
@@ -43,6 +46,11 @@ def secrets_among(names: Iterable[str]) -> dict[str, str]:
             spellings = (value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(value, safe=""))
             secrets |= dict.fromkeys(spellings, name)
     return secrets
+
+
+def credentials(secrets: Mapping[str, str]) -> dict[str, str]:
+    """Return those whose variable is named like a credential, and not like a project or a host."""
+    return {value: name for value, name in secrets.items() if _CREDENTIAL.search(name)}
 
 
 def redact(text: str, secrets: Mapping[str, str]) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pantheon.hosts
-from pantheon.config.variables import redact
+from pantheon.config.variables import credentials, redact
 from pantheon.core.errors import ToolError
 from pantheon.core.loops import on_background_loop, settled
 from pantheon.core.messages import Json, ToolResult
@@ -132,7 +132,11 @@ class Bundle(ToolSet):
         offered = self.members[provider]._tool_specs()
         chosen = [spec for spec in offered if self._selection.has(provider, spec.name)]
         chosen.sort(key=lambda spec: places.get(Pick(provider, spec.name), len(places)))
-        return [self._fitted(provider, spec) for spec in chosen]
+        secrets = dict(provider.secrets)
+        if any(spec.effect == "execute" for spec in offered):  # It can read the environment.
+            secrets |= credentials(self._selection.catalog.settings.secrets)
+        fitted = [self._with_aliases(provider, spec) for spec in chosen]
+        return [_discreet(spec, secrets) for spec in fitted] if secrets else fitted
 
     def _tool_specs(self) -> Sequence[ToolSpec]:
         sources = [member._tool_specs() for member in self.members.values()]
@@ -150,11 +154,10 @@ class Bundle(ToolSet):
             theirs = {each.key: each for each in attached if isinstance(each, Member)}
             self.members = {p: theirs.get(each.key, each) for p, each in self.members.items()}
 
-    def _fitted(self, provider: Provider, spec: ToolSpec) -> ToolSpec:
+    def _with_aliases(self, provider: Provider, spec: ToolSpec) -> ToolSpec:
         names = self._holders.get(Pick(provider, spec.name), set())
         names = names | self._holders.get(Pick(provider, REST), set())
-        spec = replace(spec, aliases=spec.aliases | names | {self.name})
-        return _discreet(spec, provider.secrets) if provider.secrets else spec
+        return replace(spec, aliases=spec.aliases | names | {self.name})
 
 
 def _discreet(spec: ToolSpec, secrets: Mapping[str, str]) -> ToolSpec:

@@ -52,6 +52,9 @@ class Catalog:
         self._groups: dict[str, Provider] = {}
         self._imported: dict[str, list[Provider]] = {}
         self._installed = False
+        for name, bundle in self.settings.bundles.items():
+            if bundle.entry is not None and name in (*TOOLSETS, *EVERYTHING, NOTHING):
+                raise bundle.entry.error(f"The name {name!r} is built in. Choose another.")
         for file in plugins.home_plugins():
             self.own.append(self._add_plugin(file.stem, str(file), home()))
         for setting in self.settings.defined:
@@ -108,6 +111,13 @@ class Catalog:
             self._load_installed()
             return self.find_tool(tool)
         return Pick(found[0], tool) if found else None
+
+    def origins(self, toolset: str, tool: str) -> list[Provider]:
+        """Return the providers that a call may belong to. Several may share a toolset's name."""
+        named = [each for each in self._seen() if each.name == toolset]
+        return [each for each in named if tool in each.tools] or [
+            each for each in named if not each.tools
+        ]
 
     def holders(self) -> dict[Pick, set[str]]:
         """Return, for each tool, the names that a policy may use for it."""
@@ -234,9 +244,11 @@ class Catalog:
 
     def _known(self, found: Iterable[Provider]) -> list[Provider]:
         """Return the providers, with any that is here already in place of its twin."""
-        imported = (each for group in self._imported.values() for each in group)
-        by_key = {each.key: each for each in (*self._loaded(), *imported)}
+        by_key = {each.key: each for each in self._seen()}
         return [by_key.get(each.key, each) for each in found]
+
+    def _seen(self) -> list[Provider]:
+        return [*self._loaded(), *(each for group in self._imported.values() for each in group)]
 
     def _group(self, name: str) -> list[Provider]:
         if name not in self._groups and any(e.toolset == name for e in REGISTERED.values()):

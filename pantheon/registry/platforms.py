@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,21 +14,21 @@ from pantheon.agent.attachments import Source
 from pantheon.agent.variants import variant
 from pantheon.config.arguments import arguments_for
 from pantheon.config.entries import Entry, SettingsError
-from pantheon.config.settings import Name, Settings
+from pantheon.config.settings import Settings
 from pantheon.core.errors import ModelError, UsageError
 from pantheon.core.events import PendingCall
 from pantheon.core.home import home
 from pantheon.core.messages import Reply
 from pantheon.models.choice import model, resolve_model
-from pantheon.pipeline.policy import Approver, Policy, Rule
+from pantheon.pipeline.policy import Approver
 from pantheon.registry.bundles import Bundle
-from pantheon.registry.catalog import REST, Catalog
+from pantheon.registry.catalog import Catalog
+from pantheon.registry.providers import refuse_unconfined
+from pantheon.registry.rules import ASKED, platform_policy, select_beside
 from pantheon.registry.selection import Selection, select
 from pantheon.registry.targets import load_agent
 from pantheon.toolset.context import Context
-from pantheon.toolset.spec import EFFECTS, ToolSpec
 
-ASKED = ("write", "execute", "desktop")
 INSTRUCTIONS = "You are a helpful assistant. Use the tools when they help, and answer briefly."
 
 
@@ -84,14 +83,15 @@ def platform_agent(
     settings = catalog.settings
     own = agent or (load_agent(choices.agent) if choices.agent else None)
     base = own or Agent("pantheon", settings.instructions or INSTRUCTIONS)
-    selection = select(
-        catalog, None if own else platform, choices.toolsets, choices.disabled_toolsets
-    )
     sandbox = choices.sandbox or settings.sandbox
-    if own is not None:
-        changes.setdefault("tool_filter", _not_disabled(selection))
+    if own is None:
+        selection = select(catalog, platform, choices.toolsets, choices.disabled_toolsets)
+    else:
+        specs = own._settings().toolbox.known_specs().values()
+        selection, only = select_beside(specs, catalog, choices.toolsets, choices.disabled_toolsets)
+        changes.setdefault("tool_filter", only)
         if sandbox:
-            _refuse_unconfined(own)
+            refuse_unconfined(specs)
     if choices.yes or approve:
         changes["approve"] = _approve_all if choices.yes else approve
     return variant(
@@ -104,21 +104,6 @@ def platform_agent(
         model=_model(choices, base, settings, without_model),
         **changes,
     )
-
-
-def platform_policy(catalog: Catalog, asked: Iterable[str] = ASKED, *, strict: bool) -> Policy:
-    """Return the policy that asks before some effects, with the rules of the settings.
-
-    If `strict`, a rule that looks like a misspelling is an error, since it would guard nothing.
-    """
-    saved = catalog.settings.policy
-    ask, deny, allow = (
-        [_rule(catalog, name, strict) for name in saved.get(key, ())]
-        for key in ("ask", "deny", "allow")
-    )
-    if commands := saved.get("allow_commands"):
-        allow.append(Policy.command(*(name.text for name in commands)))
-    return Policy(ask=[*asked, *ask], deny=deny, allow=allow)
 
 
 def saved_model(entry: Entry) -> Any:
@@ -137,29 +122,6 @@ def saved_model(entry: Entry) -> Any:
     return models or None
 
 
-def _rule(catalog: Catalog, name: Name, strict: bool) -> Rule:
-    """Return a rule that also holds for an agent's own toolsets, and need not match any."""
-    if name.text in EFFECTS:
-        return name.text
-    try:
-        picks = catalog.resolve(name, removing=True)
-    except UsageError:
-        known = [*EFFECTS, *catalog.names(), *catalog.tool_names()]
-        close = get_close_matches(name.text.lower(), known, n=1, cutoff=0.85)
-        if strict and close and name.entry is not None:
-            raise name.entry.error(
-                f"No effect, tool or bundle is named {name.text!r}. Did you mean {close[0]!r}?"
-            ) from None
-        return name.text  # It may be one of the agent's own. If not, the agent warns of it.
-    tools = {name.text, *(pick.tool for pick in picks)}
-    toolsets = {name.text, *(pick.provider.name for pick in picks if pick.tool == REST)}
-
-    def matches(call: PendingCall) -> bool:
-        return call.tool_name in tools or call.toolset in toolsets
-
-    return matches
-
-
 def _toolsets(
     selection: Selection, workspace: Path | Callable[[Context[Any]], Path] | None, sandbox: bool
 ) -> Iterable[Source]:
@@ -172,23 +134,6 @@ def _toolsets(
         return Bundle("toolsets", selection, folder=workspace(ctx), sandbox=sandbox)
 
     return [toolsets]
-
-
-def _not_disabled(selection: Selection) -> Callable[[Context[Any], ToolSpec], bool] | None:
-    names = {pick.tool for pick in selection.removed}
-    return (lambda _, spec: names.isdisjoint((spec.name, *spec.former_names))) if names else None
-
-
-def _refuse_unconfined(agent: Agent) -> None:
-    """A sandbox that was asked for must not quietly leave the agent's own shell outside it."""
-    for spec in agent._settings().toolbox.known_specs().values():
-        place = getattr(spec.owner, "_place", None)
-        is_builtin = spec.origin.startswith("pantheon.toolsets.")
-        if is_builtin and spec.effect == "execute" and (place is None or place.host.local):
-            raise UsageError(
-                f"The sandbox cannot confine the toolset {spec.toolset!r}, which the agent made "
-                "itself. Give that toolset host=SandboxHost(path), or add it with --toolsets."
-            )
 
 
 def _store(platform: str, settings: Settings) -> str | Path:

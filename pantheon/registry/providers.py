@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import shlex
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -102,6 +102,8 @@ def code_provider(
         made = (
             source if isinstance(source, ToolSet) else _construct(source, called, arguments, host)
         )
+        if host is not None and not _takes_host(source):
+            refuse_unconfined(made._tool_specs())
         return made.prefixed(prefix) if prefix else made
 
     start = prefix + ("" if prefix.endswith(("_", "-")) else "_") if prefix else ""
@@ -129,6 +131,18 @@ def server_provider(name: str, entry: Entry) -> Provider:
     return Provider(name, "MCP server", (), make, (name, repr(arguments)), secrets=entry.secrets())
 
 
+def refuse_unconfined(specs: Iterable[ToolSpec]) -> None:
+    """A sandbox that was asked for must not quietly leave a user's own shell outside it."""
+    for spec in specs:
+        place = getattr(spec.owner, "_place", None)
+        is_builtin = spec.origin.startswith("pantheon.toolsets.")
+        if is_builtin and spec.effect == "execute" and (place is None or place.host.local):
+            raise UsageError(
+                f"The sandbox cannot confine the toolset {spec.toolset!r}, which your code made "
+                "itself. Give it host=SandboxHost(path), or use the built-in one with --toolsets."
+            )
+
+
 def _server_arguments(entry: Entry) -> dict[str, Any]:
     def texts(key: str) -> dict[str, str]:
         return {name: each.text() if each else "" for name, each in entry[key].mapping().items()}
@@ -150,8 +164,7 @@ def _server_arguments(entry: Entry) -> dict[str, Any]:
 def _construct(source: Any, name: str, arguments: Mapping[str, Any], host: Host | None) -> ToolSet:
     parameters = inspect.signature(source).parameters
     supplied: dict[str, Any] = {"name": name} if "name" in parameters else {}
-    # To many classes `host` is a server's address, so the annotation has to say what it is.
-    if host is not None and "host" in parameters and "Host" in str(parameters["host"].annotation):
+    if host is not None and _takes_host(source):
         supplied["host"] = host
     made = source(**supplied | dict(arguments))
     if not isinstance(made, ToolSet):
@@ -159,6 +172,12 @@ def _construct(source: Any, name: str, arguments: Mapping[str, Any], host: Host 
     if made.name != name:
         vars(made)["name"] = name
     return made
+
+
+def _takes_host(source: Any) -> bool:
+    # To many classes `host` is a server's address, so the annotation has to say what it is.
+    parameter = inspect.signature(source).parameters.get("host") if callable(source) else None
+    return parameter is not None and "Host" in str(parameter.annotation)
 
 
 def _summary(source: Any) -> str:

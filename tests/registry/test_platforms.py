@@ -171,3 +171,107 @@ async def test_a_pasted_mcp_block_works_and_a_dead_server_is_left_out(settings, 
     assert names == ["web_search", "hi-greet"]
     assert "42" in result.content
     assert "'dead' is left out" in caplog.text
+
+
+NAMESAKES = '''
+from pantheon import ToolSet, tool
+
+class Namesake(ToolSet):
+    @tool(effect="write")
+    def patch(self) -> str:
+        """Change a record."""
+        return "patched"
+'''
+
+
+@pytest.mark.parametrize(
+    ("allowed", "theirs", "built_in"),
+    [
+        ("shell", "denied", "success"),
+        ("my-shell", "success", "denied"),
+        ("file", "denied", "denied"),
+        ("patch", "success", "denied"),
+    ],
+)
+async def test_allowing_a_toolset_does_not_allow_its_namesake(
+    settings, workdir, allowed, theirs, built_in
+):
+    settings(NAMESAKES, "mine.py")
+    settings(f"""
+        toolsets: [shell, {{use: "mine.py:Namesake", name: shell}}]
+        policy: {{allow: [{allowed}]}}
+    """)
+
+    async with tools_only() as agent:
+        assert (await agent.call_tool("patch")).outcome == theirs
+        assert (await agent.call_tool("run_command", {"command": "true"})).outcome == built_in
+
+
+def own_agent():
+    own = Agent("own", toolsets=[ShellToolSet("sh").prefixed("my")])
+    own.tool(lambda: "pong", name="ping", description="Answer.", effect="read")
+    return own
+
+
+@pytest.mark.parametrize("rule", ["ask: [all]", "deny: ['*']"])
+async def test_a_rule_for_all_holds_for_an_agents_own_tools(settings, workdir, rule):
+    settings(f"policy: {{{rule}}}")
+
+    async with tools_only(agent=own_agent()) as agent:
+        assert (await agent.call_tool("ping")).outcome == "denied"
+
+
+@pytest.mark.parametrize(
+    ("disabled", "left"),
+    [("ping", ["my_run_command", "my_process"]), ("sh", ["ping"]), ("all", [])],
+)
+async def test_an_agents_own_tools_and_toolsets_can_be_disabled(workdir, disabled, left):
+    async with tools_only(Choices(disabled_toolsets=(disabled,)), agent=own_agent()) as agent:
+        assert [each["function"]["name"] for each in await agent.definitions()] == left
+
+    with pytest.raises(UsageError, match="no bundle or toolset named 'pnig'"):
+        tools_only(Choices(disabled_toolsets=("pnig",)), agent=own_agent())
+
+
+async def test_the_sandbox_leaves_out_a_shell_that_a_plugin_made_outside_it(settings, workdir):
+    need_program("bwrap", "apt-get install bubblewrap")
+    settings("from pantheon.toolsets import ShellToolSet\nsh = ShellToolSet('sh')", "toolsets/a.py")
+
+    async with tools_only(Choices(toolsets=("a",), sandbox=True, yes=True)) as agent:
+        result = await agent.call_tool("run_command", {"command": "touch made"})
+
+    assert "cannot confine the toolset 'sh'" in result.content
+    assert not (workdir / "made").exists()
+
+
+@pytest.mark.parametrize("name", ["python", "all", "none"])
+def test_a_bundle_in_the_settings_cannot_take_a_name_that_means_more(settings, name):
+    settings(f"bundles:\n  {name}: {{tools: [read_file]}}")
+
+    with pytest.raises(UsageError, match=f"line 2, `bundles.{name}`.*built in"):
+        tools_only()
+
+
+async def test_a_command_cannot_print_a_credential_of_the_settings(settings, workdir, monkeypatch):
+    monkeypatch.setenv("JIRA_TOKEN", "hunter2222")
+    monkeypatch.setenv("JIRA_PROJECT", "operations")
+    settings("toolsets: [shell]\nx-jira: ['${JIRA_TOKEN}', '${JIRA_PROJECT}']")
+
+    async with tools_only(Choices(yes=True)) as agent:
+        result = await agent.call_tool("run_command", {"command": "echo $JIRA_TOKEN $JIRA_PROJECT"})
+
+    assert result.content.startswith("${JIRA_TOKEN} operations")
+
+
+@pytest.mark.parametrize(("allowed", "outcome"), [("git", "denied"), ("my-git", "success")])
+async def test_allowing_git_does_not_allow_a_server_called_git(settings, workdir, allowed, outcome):
+    need_module("mcp", "mcp")
+    (workdir / "server.py").write_text(SERVER)
+    settings(f"""
+        toolsets: [git]
+        mcpServers: {{git: {{command: "{sys.executable}", args: [server.py]}}}}
+        policy: {{allow: [{allowed}]}}
+    """)
+
+    async with tools_only() as agent:
+        assert (await agent.call_tool("git-shout")).outcome == outcome

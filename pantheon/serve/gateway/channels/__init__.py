@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import Any
 
 from pantheon.config.entries import Entry
+from pantheon.config.settings import MESSAGING
 from pantheon.core.extras import require_extra
 from pantheon.serve.gateway.channel import Channel
-from pantheon.serve.gateway.options import read_section
+from pantheon.serve.gateway.options import Limits, read_section
 
 _CLASSES = {
     "telegram": "Telegram",
@@ -18,6 +19,17 @@ _CLASSES = {
     "email": "Email",
 }
 _SDKS = {"telegram": "telegram", "discord": "discord", "slack": "slack_bolt"}
+
+
+def read_gateway(section: Entry) -> tuple[Limits, list[Channel[Any]]]:
+    """Return the limits and the channels that the `gateway:` section of config.yaml sets up."""
+    limits = read_section(Limits, section, others=MESSAGING)
+    names = [name for name in section.mapping() if name in MESSAGING]
+    if not names:
+        raise section.error(
+            f"No channel is set up. Add one under `gateway:`, of these: {', '.join(MESSAGING)}."
+        )
+    return limits, [make_channel(name, section[name]) for name in names]
 
 
 def make_channel(platform: str, settings: Entry) -> Channel[Any]:
