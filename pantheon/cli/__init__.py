@@ -31,8 +31,10 @@ exit codes:
 def main(argv: list[str] | None = None) -> int:
     """Run the command line, and return its exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
-        words.insert(0, "chat")
+    if not words or words[0] not in ("-h", "--help", "--version"):
+        from pantheon.cli.flags import in_order
+
+        words = in_order(words, _COMMANDS)
     try:
         return _dispatch(words)
     except SystemExit as stop:

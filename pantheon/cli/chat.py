@@ -5,15 +5,13 @@ import asyncio
 import sys
 
 from pantheon.cli import reporting, run
-from pantheon.cli.flags import add_agent_flags, choices_from
+from pantheon.cli.flags import add_agent_flags, add_resume_flag, choices_from
 from pantheon.core.errors import UsageError
 from pantheon.registry.platforms import platform_agent
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--resume", nargs="?", const="", metavar="ID", help="go on with a conversation, or the last"
-    )
+    add_resume_flag(parser)
     add_agent_flags(parser)
 
 

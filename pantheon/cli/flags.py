@@ -34,6 +34,30 @@ def add_agent_flags(parser: argparse.ArgumentParser, *, without: Collection[str]
             group.add_argument(f"--{name}", **options)
 
 
+def add_resume_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--resume", nargs="?", const="", metavar="ID", help="go on with a conversation, or the last"
+    )
+
+
+def in_order(words: list[str], commands: Collection[str]) -> list[str]:
+    """Return a command line as argparse needs it: the command first, by default `chat`."""
+    end = words.index("--") if "--" in words else len(words)
+    joined: list[str] = []
+    for word in words[:end]:
+        flag = _FLAGS.get(joined[-1][2:], {}) if joined and joined[-1].startswith("--") else {}
+        # To argparse, `--toolsets -browser` would be two flags.
+        if "metavar" in flag and word != "-h" and not word.startswith("--"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    start = next((n for n, word in enumerate(joined) if not word.startswith("-")), len(joined))
+    flags, rest = joined[:start], joined[start:]
+    if rest and (not flags or rest[0] in commands):
+        return [*rest, *flags, *words[end:]]
+    return ["chat", *joined, *words[end:]]
+
+
 def choices_from(args: argparse.Namespace) -> Choices:
     """Return what the flags chose, for `platform_agent`."""
     from pantheon.registry.platforms import Choices

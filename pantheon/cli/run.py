@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from pantheon.agent import Agent
 from pantheon.cli import reporting
-from pantheon.cli.flags import add_agent_flags, choices_from
+from pantheon.cli.flags import add_agent_flags, add_resume_flag, choices_from
 from pantheon.cli.plain_text import json_text, printable
 from pantheon.cli.turns import briefly, cancelled_by_signals, find_conversation, take_turn
 from pantheon.core.errors import UsageError
@@ -35,9 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "prompt", nargs="*", help="what to do; piped input is added, and - waits for it"
     )
     parser.add_argument("--json", action="store_true", help="print the whole run as JSON")
-    parser.add_argument(
-        "--resume", nargs="?", const="", metavar="ID", help="go on with a conversation, or the last"
-    )
+    add_resume_flag(parser)
     add_agent_flags(parser)
 
 

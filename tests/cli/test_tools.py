@@ -135,3 +135,25 @@ def test_doctor_tells_what_is_missing_from_what_is_broken(printed, settings, mon
     assert "Did you mean 'toolsets'" in findings["settings"]["detail"]
     assert "Set ANTHROPIC_API_KEY" in findings["model"]["detail"]
     assert (findings["bad"]["status"], findings["file-manager"]["status"]) == ("broken", "ok")
+
+
+def test_doctor_checks_the_gateways_settings(printed, settings):
+    settings("gateway:\n  signal: {acount: '+15550100000'}")
+
+    findings = {each["name"]: each for each in printed("doctor", code=1)}
+
+    assert "Did you mean 'account'" in findings["gateway"]["detail"]
+    assert {"telegram", "discord", "slack"} <= findings.keys()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tools list --toolsets -browser,-file",
+        "--toolsets web tools list",
+        "--toolsets=core --disabled-toolsets browser,file tools list",
+        "--toolsets -browser --toolsets -file tools list",
+    ],
+)
+def test_flags_may_come_before_the_command_and_a_list_may_start_with_a_minus(printed, line):
+    assert [tool["name"] for tool in printed(*line.split())] == ["web_search"]
