@@ -79,7 +79,8 @@ class People(Tables):
                 "it. Someone on an `allow` list is removed in config.yaml."
             )
         self._sql("DELETE FROM people WHERE platform = ? AND sender = ?", *values)
-        self._sql("DELETE FROM inbox WHERE platform = ? AND lower(sender) = ?", *values)
+        waiting = "DELETE FROM inbox WHERE platform = ? AND lower(ltrim(sender, '+')) = ?"
+        self._sql(waiting, *values)
         return found[0]
 
     @transaction
