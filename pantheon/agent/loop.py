@@ -7,7 +7,7 @@ from typing import Any
 from pantheon.agent import compaction
 from pantheon.agent.output import TypedOutput
 from pantheon.agent.state import RunState
-from pantheon.core.errors import ContextOverflowError
+from pantheon.core.errors import ContextOverflowError, OutputError
 from pantheon.core.events import ModelResponse, Status
 from pantheon.core.messages import Reply
 
@@ -35,6 +35,8 @@ async def converse(state: RunState, output: TypedOutput | None) -> Stop:
                 return Stop("limit", "The reply reached the model's limit on tokens.")
             if output is None:
                 return Stop("done", output=last.text)
+            if last.finish == "refusal":
+                raise OutputError("The model refused the request, so there is no `output`.")
             if (complaint := output.check(last.text)) is None:
                 return Stop("done", output=output.value)
             await state.tell(complaint)

@@ -126,10 +126,11 @@ async def instructions_for(
     texts = [await _text(own, ctx)]
     owners = {id(o): o for toolset in toolsets for o in toolset._owners() if o.instructions}
     if owners:
-        offered = {id(spec.owner) for spec in offer.shown.values()}
+        offered = {id(spec.owner): spec.conceal for spec in offer.shown.values()}
         for key, owner in owners.items():
             if key in offered or not owner._tool_specs():
-                texts.append(await _text(callback(owner, "instructions"), ctx))
+                text = await _text(callback(owner, "instructions"), ctx)
+                texts.append(offered.get(key, str)(text))
     return "\n\n".join(dict.fromkeys(filter(None, texts)))
 
 

@@ -9,12 +9,8 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 def printable(text: str) -> str:
     """Drop colour codes, and show every other control character as its escape."""
-    return visible(_COLOUR.sub("", text).replace("\r\n", "\n"))
-
-
-def visible(text: str) -> str:
-    """Show every control character as its escape. An approver must see all that is there."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    plain = _COLOUR.sub("", text).replace("\r\n", "\n")
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), plain)
 
 
 def json_text(data: object, indent: int | None = None) -> str:

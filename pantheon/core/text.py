@@ -1,6 +1,7 @@
 """Making any text safe to store, send and show."""
 
 import re
+import unicodedata
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -8,6 +9,16 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which undecodable file names hold and UTF-8 cannot encode."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def visible(text: str) -> str:
+    """Spell out the characters that could hide or reorder what a person is asked to approve."""
+    hidden = {
+        ord(each): each.encode("unicode_escape").decode()
+        for each in set(text) - {"\n", "\t"}
+        if unicodedata.category(each) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+    }
+    return text.translate(hidden)
 
 
 def shorten(text: str, limit: int) -> str:

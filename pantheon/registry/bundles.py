@@ -161,7 +161,8 @@ class Bundle(ToolSet):
 
 
 def _discreet(spec: ToolSpec, secrets: Mapping[str, str]) -> ToolSpec:
-    """Return the tool with secrets hidden in its results, progress and previews."""
+    """Return the tool with secrets hidden in its results, progress, previews and instructions."""
+    spec = replace(spec, conceal=lambda text: redact(text, secrets))
 
     def after(_: object, __: object, result: ToolResult) -> ToolResult:
         diff = result.diff and redact(result.diff, secrets)

@@ -3,20 +3,19 @@
 import contextlib
 import os
 import sqlite3
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from pantheon.core.errors import FormatError, PantheonError, SessionError, UsageError
 from pantheon.core.event_json import FORMAT_VERSION
+from pantheon.core.sqlite_files import SqliteFormat
 from pantheon.session import file_locks
 from pantheon.session.sql_log import TABLES
 from pantheon.session.sql_store import SqlStore
 from pantheon.session.store import Store
 
-_APPLICATION_ID = int.from_bytes(b"Pant")
-_PATIENCE = 60.0
+_FORMAT = SqliteFormat(b"Pant", FORMAT_VERSION, TABLES, write_ahead=True)
 
 
 def sqlite_store(path: str | os.PathLike[str]) -> Store:
@@ -81,59 +80,9 @@ class _SqliteFile:
     def _open(self) -> sqlite3.Connection:
         path = self._path.resolve()
         self._lock_file = f"{path}-holds"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # SQLite would make it readable to all. It gives its side files the mode of this one.
-        with contextlib.suppress(FileExistsError):
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-        connection = sqlite3.connect(path, _PATIENCE, isolation_level=None, check_same_thread=False)
-        try:
-            if self._is_blank(connection):
-                self._create(connection)
-            connection.execute("PRAGMA synchronous = NORMAL")
-            connection.execute("PRAGMA secure_delete = ON")
-        except BaseException:
-            connection.close()
-            raise
-        self._connection = connection
-        return connection
-
-    def _is_blank(self, connection: sqlite3.Connection) -> bool:
-        """Say whether the tables are yet to be made. Refuse a database that is not ours to read."""
-        application, version, tables = connection.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master)"
-            " FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if not (application or version or tables):
-            return True
-        if application != _APPLICATION_ID:
-            raise FormatError(
-                f"{self} is another program's database. Give the store a file of its own."
-            )
-        if version > FORMAT_VERSION:
-            raise FormatError(
-                f"{self} was written by a newer Pantheon (format {version}; this one reads "
-                f"{FORMAT_VERSION}). Upgrade pantheon-harness to open it."
-            )
-        return False
-
-    def _create(self, connection: sqlite3.Connection) -> None:
-        # SQLite does not wait for a lock while it changes the journal, so the waiting is here.
-        deadline = time.monotonic() + _PATIENCE
-        while True:
-            try:
-                connection.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-        connection.execute("BEGIN IMMEDIATE")
-        if self._is_blank(connection):
-            for statement in TABLES:
-                connection.execute(statement)
-            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        connection.execute("COMMIT")
+        self._connection = _FORMAT.connect(path)
+        self._connection.execute("PRAGMA synchronous = NORMAL")
+        return self._connection
 
     def _translate(self, error: Exception) -> PantheonError:
         if _code(error) == sqlite3.SQLITE_NOTADB:

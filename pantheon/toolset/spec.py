@@ -51,6 +51,7 @@ class ToolSpec:
         identity: Equal for the same tool reached by two routes.
         filters: All must pass, at each request, for it to be offered.
         deferred: Whether the model must search for it before it is offered.
+        conceal: Hides secrets in its owner's instructions.
     """
 
     name: str
@@ -74,6 +75,7 @@ class ToolSpec:
     before: tuple[BeforeHook, ...] = ()
     after: tuple[AfterHook, ...] = ()
     deferred: bool = False
+    conceal: Callable[[str], str] = str
 
     @property
     def names(self) -> frozenset[str]:

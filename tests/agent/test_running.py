@@ -353,3 +353,8 @@ async def test_a_prompt_is_kept_when_time_runs_out_during_setup():
 def test_a_misspelt_keyword_of_stream_is_an_error():
     with pytest.raises(TypeError, match="session_id"):
         Agent("t").stream("Go.", session_id="s")
+
+
+async def test_a_refusal_is_not_retried_as_a_badly_typed_answer():
+    with pytest.raises(OutputError, match="refused"):
+        await agent_with(Reply((), finish="refusal"))[0].run("Go.", output=City)

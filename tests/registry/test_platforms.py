@@ -4,9 +4,10 @@ import pytest
 
 from pantheon import Agent
 from pantheon.core.errors import ModelError, UsageError
+from pantheon.hosts import SandboxHost
 from pantheon.registry.platforms import Choices, platform_agent
 from pantheon.testing import ScriptedModel, call
-from pantheon.toolsets import ShellToolSet
+from pantheon.toolsets import PythonInterpreterToolSet, ShellToolSet
 from tests.support import need_module, need_program
 
 WRITE = {"path": "a.txt", "content": "hello"}
@@ -275,3 +276,11 @@ async def test_allowing_git_does_not_allow_a_server_called_git(settings, workdir
 
     async with tools_only() as agent:
         assert (await agent.call_tool("git-shout")).outcome == outcome
+
+
+def test_the_sandbox_flag_accepts_a_kernel_that_is_already_confined(tmp_path):
+    python = PythonInterpreterToolSet("py", host=SandboxHost(tmp_path))
+
+    agent = tools_only(Choices(sandbox=True), agent=Agent("own", toolsets=[python]))
+
+    assert "run_python_code" in agent._settings().toolbox.known_specs()

@@ -19,7 +19,8 @@ JIRA = '''
     class Jira(ToolSet):
         """Work with tickets."""
 
-        instructions = "Quote ticket ids."
+        def instructions(self):
+            return f"Quote ticket ids. Send {self.facts[0]}."
 
         def __init__(self, token: str, project: str = "A", limit: int = 5, host: str = "jira"):
             self.facts = [token, project, limit, host]
@@ -135,7 +136,7 @@ async def test_a_named_toolset_gets_its_arguments_as_the_declared_types(jira):
         run = await agent.run("Who am I?")
 
     assert run.results[0].value == [TOKEN, "007", 10, "jira"]
-    assert model.requests[0].instructions == "Quote ticket ids."
+    assert model.requests[0].instructions == "Quote ticket ids. Send ${JIRA_TOKEN}."
 
 
 async def test_a_secret_reaches_no_result_progress_or_trace(jira):

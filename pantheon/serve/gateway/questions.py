@@ -2,9 +2,9 @@
 
 import json
 import re
-import unicodedata
 
 from pantheon.core.events import PendingCall
+from pantheon.core.text import visible
 from pantheon.serve.gateway.markup import fenced
 
 _SHOWN_CHARS = 6000
@@ -16,7 +16,7 @@ _ANSWERS = dict.fromkeys(("yes", "y", "approve", "👍"), True) | dict.fromkeys(
 def describe(call: PendingCall) -> tuple[str, str | None]:
     """Return what to show of a call, and the whole of it if that is only its start."""
     details = "\n".join(f"{name}: {_shown(value)}" for name, value in call.args.items())
-    whole = _visible("\n\n".join(filter(None, [details, call.preview])))
+    whole = visible("\n\n".join(filter(None, [details, call.preview])))
     heading = f"I need your approval to run `{call.tool_name}`."
     if len(whole) <= _SHOWN_CHARS:
         return f"{heading}\n{fenced(whole)}" if whole else heading, None
@@ -35,13 +35,3 @@ def _shown(value: object) -> str:
     if isinstance(value, str) and value:
         return value.replace("\n", "\n  ")  # Indented, so that it cannot pose as another argument.
     return json.dumps(value, ensure_ascii=False)
-
-
-def _visible(text: str) -> str:
-    """Spell out the characters that could hide or reorder what is being approved."""
-    hidden = {
-        ord(each): each.encode("unicode_escape").decode()
-        for each in set(text) - {"\n", "\t"}
-        if unicodedata.category(each) in ("Cc", "Cf", "Zl", "Zp")
-    }
-    return text.translate(hidden)

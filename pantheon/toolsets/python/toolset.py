@@ -45,7 +45,7 @@ class PythonInterpreterToolSet(ToolSet):
         code_mode: bool = False,
     ) -> None:
         super().__init__(name)
-        place = workplace(workdir, host)
+        place = self._place = workplace(workdir, host)
         if host is not None and not isinstance(host, SharesFolders):
             raise UsageError(NO_KERNELS.format(host=type(host).__name__))
         self._kernel = Kernel(place, checked_choice(kernel))
