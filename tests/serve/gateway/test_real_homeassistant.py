@@ -11,11 +11,10 @@ import pytest
 
 from tests.serve.gateway.harness import gateway, order
 from tests.serve.gateway.platforms.base import free_port
+from tests.support import missing
 
 HASS = os.environ.get("PANTHEON_TEST_HASS") or shutil.which("hass")
 PNG = b"\x89PNG\r\n\x1a\n not much of a picture"
-
-pytestmark = pytest.mark.skipif(not HASS, reason="no Home Assistant: set PANTHEON_TEST_HASS")
 
 
 class Home:
@@ -54,6 +53,8 @@ class Home:
 
 @pytest.fixture
 async def home(tmp_path):
+    if not HASS:
+        missing("no Home Assistant: export PANTHEON_TEST_HASS=$(.ci/home-assistant)")
     home = Home(tmp_path)
     try:
         await home.start()
