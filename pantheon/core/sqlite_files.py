@@ -35,7 +35,9 @@ class SqliteFormat:
         # SQLite would make it readable to all. It gives its side files the mode of this one.
         with contextlib.suppress(FileExistsError):
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-        connection = sqlite3.connect(path, _PATIENCE, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+        )
         try:
             if self._is_blank(connection, path):
                 self._create(connection, path)
