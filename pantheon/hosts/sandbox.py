@@ -147,7 +147,7 @@ class _Inmate(Pipes):
         self._exited = asyncio.Event()
         self._report, theirs = socket.socketpair()
         try:
-            with theirs, open(os.memfd_create("argv"), "wb") as arguments:
+            with theirs, tempfile.TemporaryFile() as arguments:
                 arguments.write(b"\0".join(map(os.fsencode, argv)))
                 arguments.flush()
                 fds = [arguments.fileno(), theirs.fileno(), *self.child_ends]

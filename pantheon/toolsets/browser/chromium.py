@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -48,6 +49,7 @@ _FLAGS = (
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
+_PROFILE = re.compile(r"--user-data-dir=(.*?playwright_chromiumdev_profile-\w+)")
 _INSTALL = (
     "Install Chromium, set PANTHEON_CHROMIUM to its path, or run: playwright install chromium"
 )
@@ -72,6 +74,14 @@ def _playwright_has_one() -> bool:
     caches = {"darwin": "~/Library/Caches", "win32": "~/AppData/Local"}
     cache = caches.get(sys.platform) or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     return any(Path(chosen or f"{cache}/ms-playwright").expanduser().glob("chromium*"))
+
+
+async def _profile_of(browser: Browser) -> str | None:
+    """Return the temporary folder that Playwright made for a browser."""
+    session = await browser.new_browser_cdp_session()
+    found = _PROFILE.search((await session.send("SystemInfo.getInfo"))["commandLine"])
+    await session.detach()
+    return found[1] if found else None
 
 
 class Chromium:
@@ -112,10 +122,14 @@ class Chromium:
             # What Chromium asks for by itself, outside any conversation, goes nowhere.
             dead_end = Gate(Destinations(allow_public=False), lambda url, error: None)
             resources.push_async_callback(dead_end.close)
+            last = resources.enter_context(contextlib.ExitStack())
             playwright = await async_playwright().start()
             resources.push_async_callback(playwright.stop)
             try:
                 self._browser = await self._launch(playwright, await dead_end.open(), scratch)
+                # After a crash, its dying children may write there after Playwright has tidied.
+                if profile := await _profile_of(self._browser):
+                    last.callback(shutil.rmtree, profile, ignore_errors=True)
             except Error as error:
                 reason = error.message.strip().splitlines()[0]
                 raise ToolError(f"Chromium did not start ({reason}). {_INSTALL}") from error
