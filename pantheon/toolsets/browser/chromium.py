@@ -145,6 +145,7 @@ class Chromium:
                 headless=self._headless,
                 chromium_sandbox=sandbox,
                 args=_FLAGS,
+                artifacts_dir=os.path.join(scratch, "artifacts"),
                 proxy={"server": proxy, "bypass": "<-loopback>"},
                 # Chromium does not remove its own temporary files when it crashes.
                 env={**without_keys(), "TMPDIR": scratch, "XDG_CONFIG_HOME": scratch},

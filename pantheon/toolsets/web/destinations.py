@@ -104,7 +104,7 @@ def web_url(text: str, base: URL | None = None) -> URL:
         host, _ = url.raw_host, url.port
         rest = _escaped(parts.path + f"?{parts.query}" * bool(parts.query))
         rest += f"#{_escaped(parts.fragment)}" * bool(parts.fragment)
-    except ValueError as error:
+    except (ValueError, IndexError) as error:  # Older yarl raises IndexError for "[]".
         raise ToolError("That is not a valid URL. Write one like https://example.org/a.") from error
     if url.scheme not in ("http", "https"):
         raise RefusedError(f"Only http and https URLs can be opened, not {url.scheme}: ones.")
