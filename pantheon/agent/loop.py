@@ -12,7 +12,7 @@ from pantheon.core.events import ModelResponse, Status
 from pantheon.core.messages import Reply
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Stop:
     """Why the loop ended."""
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("pantheon")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Order:
     """What to run: a `prompt`, or with none, whatever the conversation has left to do.
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Instructions: TypeAlias = str | Callable[..., Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Settings:
     """An agent's arguments, as an override or a delegating agent may have changed them.
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pantheon.core.errors import ModelError
+from pantheon.core.lazy import CollectorPaused
 from pantheon.core.messages import Reply
 from pantheon.core.text import shorten, well_formed
 from pantheon.models.apis.reader import Reader
@@ -121,7 +122,8 @@ class RemoteModel:
             await line.connections.close()
 
     def _connect(self) -> Line:
-        from pantheon.models.exchange import Line
+        with CollectorPaused():
+            from pantheon.models.exchange import Line
 
         endpoint, options = self._endpoint, self._options
         key = self._provider.key_in_environment() if options.api_key is None else options.api_key

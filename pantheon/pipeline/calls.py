@@ -26,7 +26,7 @@ from pantheon.toolset.context import MAX_CHARS, Context
 from pantheon.toolset.spec import ToolSpec
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Pipeline:
     """Carries one run's calls.
 

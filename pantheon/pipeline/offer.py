@@ -10,7 +10,7 @@ from pantheon.toolset.spec import ToolSpec
 _NAMES_LISTED = 40
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Offer:
     """Tools by name.
 

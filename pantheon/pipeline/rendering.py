@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 from pydantic_core import to_json, to_jsonable_python
 
 from pantheon.core.messages import Image, image_type
@@ -65,7 +65,7 @@ def as_json(value: object) -> Any:
 
 def _opened(value: Any, depth: int) -> Any:
     """Turn models and dataclasses into dicts, with the fields that they would hide from output."""
-    if isinstance(value, RootModel):
+    if getattr(type(value), "__pydantic_root_model__", False):  # RootModel is slow to import.
         value = value.root
     if isinstance(value, BaseModel):
         value = by_alias(value)

@@ -19,7 +19,7 @@ class NotYetDefinedError(UsageError):
     """An annotation names something that may be defined further down its module."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Scope:
     """The names that a function's annotations can see.
 

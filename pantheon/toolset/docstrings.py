@@ -28,7 +28,7 @@ _google = google.GoogleParser()
 _Section: TypeAlias = tuple[int, Callable[[], Docstring]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Documentation:
     description: str
     parameters: dict[str, str]

@@ -27,7 +27,7 @@ _LAZY_SEQUENCES = (collections.abc.Iterable, collections.abc.Iterator)
 _CACHE_SIZE = 2048
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class TypedField:
     """A model of one field. `key` is the name that the field is read from."""
 

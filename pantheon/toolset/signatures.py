@@ -20,7 +20,7 @@ from pantheon.toolset.fields import TypedField, typed_field
 from pantheon.toolset.schemas import object_schema
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class _Argument:
     name: str
     field: TypedField
