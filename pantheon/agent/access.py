@@ -50,10 +50,11 @@ class Unattended:
 
     async def _respond(self, prompt: Sequence[str | Image], choice: Any) -> Reply:
         model = self.settings.resources.model(self.settings.model if choice is None else choice)
-        if any(isinstance(part, Image) for part in prompt):
+        has_images = any(isinstance(part, Image) for part in prompt)
+        if has_images:
             _require_sight(model)
         reply = await model.respond(Request("", [Prompt(tuple(prompt))]))
-        if any(isinstance(part, Image) for part in prompt):
+        if has_images:
             _require_sight(model)  # The provider may have refused them just now.
         return reply
 

@@ -90,11 +90,7 @@ async def export(
     """Return a conversation as a trace, with those of the agents that it delegated to."""
     from pantheon.session.trace import Trace
 
-    ids = [
-        each
-        for each in await conversations.ids(user=user)
-        if each.startswith(session_id + DELEGATED)
-    ]
+    ids = await _delegated_ids(conversations, session_id, user)
     logs = [(await conversations.read(each)).events for each in (session_id, *ids)]
     text = io.StringIO()
     trace = Trace(text, full=full)
@@ -112,8 +108,14 @@ async def delete(resources: Resources, session_id: str, user: str | None) -> Non
         if conversations.store is not None:
             await conversations.store.delete(session_id)
         conversation.length = 0  # An empty conversation is dropped as it is released.
-    for each in await conversations.ids(user=user):
-        if each.startswith(session_id + DELEGATED) and DELEGATED not in each.removeprefix(
-            session_id + DELEGATED
-        ):
+    for each in await _delegated_ids(conversations, session_id, user):
+        if DELEGATED not in each.removeprefix(session_id + DELEGATED):
             await delete(resources, each, user)
+
+
+async def _delegated_ids(
+    conversations: Conversations, session_id: str, user: str | None
+) -> list[str]:
+    """Return the conversations that were delegated from this one, at any depth."""
+    ids = await conversations.ids(user=user)
+    return [each for each in ids if each.startswith(session_id + DELEGATED)]
