@@ -1,7 +1,7 @@
 """A model's Markdown, read just far enough to keep code as code and make the rest harmless."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -69,11 +69,6 @@ def ended(text: str) -> str:
 def fenced(text: str, language: str = "") -> str:
     """Return a code block that `text` cannot break out of. Platforms know no longer fences."""
     return f"```{language}\n{ended(re.sub('`(?=``)', '`' + INVISIBLE, text))}```"
-
-
-def in_prose(text: str, change: Callable[[str], str]) -> str:
-    """Change everything but the code blocks."""
-    return "".join(str(each) if each.opening else change(each.body) for each in blocks(text))
 
 
 def styled(text: str) -> tuple[str, list[Span]]:
