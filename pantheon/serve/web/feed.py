@@ -2,23 +2,20 @@
 
 import asyncio
 import contextlib
-import json
 from collections.abc import AsyncGenerator
 from time import monotonic
 from typing import NamedTuple
 
 from pantheon.core import events as ev
-from pantheon.core.messages import Json
 from pantheon.core.positions import Position as Position
 from pantheon.core.positions import Update
 from pantheon.serve.web.callers import OPERATOR, Caller
 from pantheon.serve.web.chats import Chats
+from pantheon.serve.web.http import event_frame
 from pantheon.serve.web.views import event_view
 
 HEARTBEAT_SECONDS = 15.0
 _LAST_EVENTS_SECONDS = 0.1
-
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Batch(NamedTuple):
@@ -72,12 +69,12 @@ class Feed:
         async with contextlib.aclosing(self.batches(after, follow=follow)) as batches:
             async for events, caught_up in batches:
                 frames = [
-                    f"id: {position}\n{_frame(data)}"
+                    f"id: {position}\n{event_frame(data)}"
                     for position, event in events
                     if (data := event_view(event, caller))
                 ]
                 if caught_up:
-                    frames.append(_frame({"event": "caught-up", "running": self._running}))
+                    frames.append(event_frame({"event": "caught-up", "running": self._running}))
                 yield "".join(frames or [":\n\n"]).encode()
 
     async def batches(self, after: Position, *, follow: bool) -> AsyncGenerator[Batch, None]:
@@ -100,7 +97,3 @@ class Feed:
                 if not follow:
                     return
                 is_first, seems_running = False, running
-
-
-def _frame(data: Json) -> str:
-    return f"data: {_encode(data)}\n\n"

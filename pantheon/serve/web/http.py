@@ -29,6 +29,7 @@ HEADERS = {
 """What every response carries, unless it has its own."""
 
 _MAX_PAGE = 1000
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -142,7 +143,7 @@ class Response:
 def json_response(
     data: Any, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
-    return text_response(json.dumps(data), "application/json", status, headers)
+    return text_response(_strict_json(data), "application/json", status, headers)
 
 
 def text_response(
@@ -158,6 +159,19 @@ def event_stream(
     # The second header keeps nginx from holding events back.
     kind = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
     return Response(200, chunks, {**kind, **(headers or {})})
+
+
+def event_frame(data: Any) -> str:
+    """Return one server-sent event."""
+    return f"data: {_strict_json(data)}\n\n"
+
+
+def _strict_json(data: Any) -> str:
+    """A `Saved` field may hold NaN or Infinity. Browsers read neither, so they go as text."""
+    try:
+        return _encode(data)
+    except ValueError:
+        return _encode(json.loads(json.dumps(data), parse_constant=str))
 
 
 async def until_either_ends(*work: Coroutine[Any, Any, None]) -> None:

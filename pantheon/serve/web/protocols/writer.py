@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 from pantheon.core import events as ev
 from pantheon.core.messages import Json, Outcome, Reply, ToolCall, Usage
 from pantheon.serve.web.callers import Caller
+from pantheon.serve.web.http import event_frame
 from pantheon.serve.web.protocols.requests import ClientRequest, Question
 from pantheon.serve.web.protocols.threads import Waiting
 from pantheon.serve.web.views import event_view
@@ -101,7 +102,7 @@ class Writer(ABC):
         """Send what ends the response."""
 
     def send(self, data: Json) -> None:
-        self._out.append(_frame(data))
+        self._out.append(event_frame(data))
 
     def send_raw(self, frame: str) -> None:
         self._out.append(frame)
@@ -217,9 +218,5 @@ class Writer(ABC):
 
 def around(make_frame: Callable[[str], Json]) -> tuple[str, str]:
     """Return what goes before and after a piece of text, so that each costs one join."""
-    before, _, after = _frame(make_frame(_HERE)).rpartition(json.dumps(_HERE))
+    before, _, after = event_frame(make_frame(_HERE)).rpartition(json.dumps(_HERE))
     return before, after
-
-
-def _frame(data: Json) -> str:
-    return f"data: {json.dumps(data, separators=(',', ':'))}\n\n"

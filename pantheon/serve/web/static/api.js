@@ -23,7 +23,7 @@ export async function request(method, path, data, signal) {
   }
 }
 
-export const json = async (...given) => (await request(...given)).json();
+export const json = async (...given) => JSON.parse(await (await request(...given)).text(), keepLongNumbers);
 
 /** Pass on each event of a conversation once, reconnecting as needed, until `signal` aborts. */
 export async function follow(id, { signal, onEvent, onOffline, isIdle }) {
@@ -42,7 +42,11 @@ export async function follow(id, { signal, onEvent, onOffline, isIdle }) {
       for await (const frame of frames(response.body)) {
         if (signal.aborted) return;
         if (frame.id) after = frame.id;
-        onEvent(JSON.parse(frame.data, keepLongNumbers), frame.id);
+        try {
+          onEvent(JSON.parse(frame.data, keepLongNumbers), frame.id);
+        } catch (error) {
+          reportError(error); // A fault of this page's must not pass for a lost connection.
+        }
         release();
       }
     } catch (error) {

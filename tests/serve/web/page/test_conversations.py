@@ -309,3 +309,23 @@ async def test_task_lists_and_maths_are_rendered(page):
         above, below = [await parts.nth(n).bounding_box() for n in (0, 1)]
         assert above["y"] + above["height"] <= below["y"]
         await expect(page.locator(".markdown [href]")).to_have_count(0)
+
+
+async def test_saved_numbers_that_javascript_lacks_are_shown_as_they_are(page):
+    class Lab(ToolSet):
+        readings: Saved[list[int | float]] = []
+
+        @tool(effect="read")
+        def measure(self) -> str:
+            """Take readings."""
+            self.readings += [float("nan"), float("-inf"), 2**63 + 1]
+            return "Measured."
+
+    model = ScriptedModel([call("measure"), "Done."])
+    async with visiting(page, Agent("a", model=model, toolsets=[Lab])):
+        await send(page, "Measure.")
+        await expect(page.locator(".reply")).to_have_text("Done.")
+        await expect(page.locator(".card .status")).to_have_text("Done")
+        await button(page, "Details").click()
+        shown = 'Lab.readings["NaN","-Infinity",9223372036854775809]'
+        await expect(page.locator("#state")).to_have_text(shown)
