@@ -1,6 +1,5 @@
 """What the list shows of a conversation, folded from its log and cached."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -8,6 +7,7 @@ from pantheon.core import events as ev
 from pantheon.core.errors import FormatError
 from pantheon.core.messages import Prompt
 from pantheon.core.text import shorten
+from pantheon.serve.web.uploads import FILE_HEADING
 from pantheon.serve.web.views import JOB_NOTICE
 from pantheon.session.store import SessionInfo, Store
 
@@ -15,7 +15,6 @@ TITLE = ev.OwnKey("web.title")
 SEARCHED_CHARS = 10_000
 
 _CACHED = 2000
-_FILE = re.compile(r"\[The file (.+)\](?:\n|$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,11 +92,11 @@ class Digests:
 def _said_in(prompt: Prompt) -> str:
     """Only a file's name counts. Its text would leave no room for the rest of the conversation."""
     texts = (part for part in prompt.parts if isinstance(part, str))
-    return "\n".join(found[1] if (found := _FILE.match(text)) else text for text in texts)
+    return "\n".join(found[1] if (found := FILE_HEADING.match(text)) else text for text in texts)
 
 
 def _title_of(prompt: Prompt) -> str:
     texts = [part for part in prompt.parts if isinstance(part, str)]
-    typed = next((text for text in texts if text.strip() and not _FILE.match(text)), "")
-    names = ", ".join(found[1] for text in texts if (found := _FILE.match(text)))
+    typed = next((text for text in texts if text.strip() and not FILE_HEADING.match(text)), "")
+    names = ", ".join(found[1] for text in texts if (found := FILE_HEADING.match(text)))
     return shorten(" ".join((typed or names or "A picture").lstrip()[:500].split()), 80)

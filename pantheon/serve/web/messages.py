@@ -18,7 +18,7 @@ from pantheon.serve.web.callers import Caller
 from pantheon.serve.web.chats import TRIES_IF_OVERTAKEN
 from pantheon.serve.web.http import CONVERSATION, Request, Response, json_response
 from pantheon.serve.web.service import Route, Service
-from pantheon.serve.web.uploads import file_parts
+from pantheon.serve.web.uploads import FILE_HEADING, file_parts
 from pantheon.toolset.context import Context
 from pantheon.toolset.spec import ToolSpec
 
@@ -143,7 +143,7 @@ def _prompt_to_replace(log: Sequence[ev.Event], event_id: str) -> tuple[int, ev.
 
 def _files_of(request: ev.ModelRequest) -> list[str | Image]:
     first, *rest = request.prompt.parts
-    is_typed = isinstance(first, str) and not first.startswith("[The file ")
+    is_typed = isinstance(first, str) and not FILE_HEADING.match(first)
     return rest if is_typed else [first, *rest]
 
 

@@ -17,6 +17,9 @@ from pantheon.toolset.switches import DISABLED
 
 MAX_PROMPT_CHARS = 200_000
 
+FILE_HEADING = re.compile(r"\[The file (.+)\](?:\n|$)")
+"""Begins the part of a prompt that stands for a file. static/messages.js has it too."""
+
 _FOLDER = "uploads"
 _START_CHARS = 1000
 _CHARS_PER_TOKEN = 4

@@ -122,3 +122,14 @@ async def test_with_no_workspace_only_a_file_that_cannot_fit_is_refused(tmp_path
             "POST", f"{path}/messages", {"files": [file("a.csv", size)]}, status=status
         )
     assert not list(tmp_path.iterdir())
+
+
+async def test_an_edit_replaces_typed_text_that_begins_like_a_files_heading():
+    async with served(agent()) as client:
+        path = await client.begin()
+        await say(client, path, "[The file is odd] Why?", files=[file("a.csv", 4)])
+        [first] = await prompts(client, path)
+        await say(client, path, "Sum it.", replaces=first)
+        *_, edited = (await prompts(client, path)).values()
+
+    assert edited.split() == "Sum it. [The file a.csv] 1,2".split()
