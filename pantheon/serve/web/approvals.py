@@ -10,6 +10,7 @@ from pantheon.pipeline.policy import Approve, Decision, Deny
 from pantheon.serve.web.callers import Caller, always
 from pantheon.serve.web.chats import Chats
 from pantheon.serve.web.http import RefusedError
+from pantheon.serve.web.views import is_named
 
 CLIENT = "pantheon.client"
 """The toolset of the tools that a client declares, and runs itself."""
@@ -17,8 +18,7 @@ CLIENT = "pantheon.client"
 
 def is_question(call: PendingCall) -> bool:
     """Say whether a call is for the user to answer. Other external calls wait for the program."""
-    is_theirs = call.toolset == CLIENT or call.tool_name.endswith("ask_user")  # After any prefix.
-    return call.external and is_theirs
+    return call.external and (call.toolset == CLIENT or is_named(call.tool_name, "ask_user"))
 
 
 async def rights_over(caller: Caller, call: PendingCall) -> dict[str, bool]:

@@ -131,7 +131,7 @@ async def _waiting(
 
 
 def _key(session_id: str, asked: ev.ApprovalRequested) -> str:
-    """Name the very call that was shown. After a rewind, a model may use a call's id again."""
+    """Name the very call that was shown. A deleted conversation's ids may be used again."""
     shown = json.dumps([asked.time, pending_view(asked.call)], sort_keys=True)
     conversation = urlsafe_b64encode(session_id.encode()).decode().rstrip("=")
     return f"{conversation}.{hashlib.sha256(shown.encode()).hexdigest()[:32]}"

@@ -111,6 +111,11 @@ def reason_shown(end: ev.RunFinished, caller: Caller) -> str | None:
     return RUN_FAILED if end.status == "failed" and not caller.sees_internals else end.reason
 
 
+def is_named(tool: str, *names: str) -> bool:
+    """Say whether a tool has one of these names, after any prefix that `prefixed` gave it."""
+    return any(tool == name or tool.endswith((f"_{name}", f"-{name}")) for name in names)
+
+
 def _grant_shown(grant: ev.Grant, caller: Caller) -> ev.Grant:
     """Its folder is a path on the server."""
     return grant if caller.sees_internals else replace(grant, folder="")
@@ -124,7 +129,7 @@ def _reworded(event: ev.Event, data: Json) -> Json | None:
         # The log does not say whether the text is a `ToolError`'s or a traceback.
         case ev.ToolFinished(result=result) if result.outcome == "failed":
             data |= {"content": CALL_FAILED, "images": [], "diff": None}
-        case ev.ToolFinished(result=result) if result.tool_name.endswith(_RETURN_INTERNALS):
+        case ev.ToolFinished(result=result) if is_named(result.tool_name, *_RETURN_INTERNALS):
             data |= {"content": "", "images": []}
         case ev.RunFinished(status="failed"):
             data["reason"] = RUN_FAILED

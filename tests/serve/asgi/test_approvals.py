@@ -193,3 +193,20 @@ async def test_what_staff_were_shown_cannot_be_swapped_for_another_call_with_its
         await staff.ask("POST", f"/approvals/{shown['id']}", {"approved": True}, status=404)
 
     assert not refunds
+
+
+async def test_a_question_is_known_after_a_prefix_but_not_by_the_end_of_a_word():
+    @tool(effect="read", external=True)
+    def unmask_user() -> str:
+        """Ask the identity service."""
+
+    calls = [call("shop_ask_user", question="Which card?"), call("unmask_user")]
+    agent, _ = shop(calls, toolsets=[AskUserToolSet().prefixed("shop")])
+    agent.tool(unmask_user)
+    async with mounted(agent) as site:
+        ann = site.by("ann")
+        path, _ = await paused(ann)
+        pending = (await ann.ask("GET", path))["pending"]
+
+    may_answer = {each["tool_name"]: each["may_approve"] for each in pending}
+    assert may_answer == {"shop_ask_user": True, "unmask_user": False}

@@ -5,7 +5,7 @@ import pytest
 from pantheon import Agent, Context, ToolSet, tool
 from pantheon.core import events as ev
 from pantheon.core.errors import ModelError, SessionError, UsageError
-from pantheon.core.messages import Reply, Text
+from pantheon.core.messages import Reply, Text, ToolResult
 from pantheon.serve.web.callers import Caller
 from pantheon.serve.web.routes import ROUTES
 from pantheon.serve.web.views import JOB_NOTICE, event_view
@@ -157,3 +157,11 @@ async def test_a_waiting_call_does_not_show_where_the_users_folder_is(tmp_path):
 
     assert seen[1]["grants"]
     assert "hush" not in str(seen)
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"), [("load_skill", ""), ("my_load_skill", ""), ("download_skill", "Text.")]
+)
+def test_a_result_is_kept_back_by_its_tools_name_and_not_by_the_end_of_a_word(name, shown):
+    event = ev.ToolFinished("a", "s", ToolResult("1", name, "success", "Text."))
+    assert event_view(event, Caller("ann"))["content"] == shown
