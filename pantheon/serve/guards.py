@@ -92,19 +92,15 @@ class Guards:
         name = _bracketed(self.host) if self.is_loopback else min(self._proxied)
         return f"http://{name}:{listener.getsockname()[1]}"
 
-    def check(self, headers: Mapping[str, str], *, token: str | None = None) -> Refusal | None:
-        """Apply every check. `headers` must answer to lower-case names.
-
-        `token` is one that came by another way than `Authorization`, such as in a cookie.
-        """
+    def check(self, headers: Mapping[str, str]) -> Refusal | None:
+        """Apply every check. `headers` must answer to lower-case names."""
         if refusal := self.check_source(headers):
             return refusal
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        is_bearer = scheme.lower() == "bearer"
-        if not (self.accepts(token) or (is_bearer and self.accepts(bearer.strip()))):
+        given = bearer.strip().encode(errors="replace")
+        if not (scheme.lower() == "bearer" and hmac.compare_digest(given, self.token.encode())):
             return Refusal(401, "Send the server's token, as `Authorization: Bearer TOKEN`.")
-        length = headers.get("content-length", "").strip()
-        return self.check_size(int(length[:30]) if length.isascii() and length.isdigit() else 0)
+        return check_size(declared_bytes(headers), self.max_bytes)
 
     def check_source(self, headers: Mapping[str, str]) -> Refusal | None:
         """Refuse a name rebound to this machine, and any request by another site's page."""
@@ -123,15 +119,17 @@ class Guards:
             allowed = scheme in ("http", "https") and (authority == host or by_proxy)
         return None if allowed else Refusal(403, "Requests from other sites are refused.")
 
-    def accepts(self, token: str | None) -> bool:
-        """Say whether this is the token, in a time that does not depend on how close it is."""
-        return hmac.compare_digest((token or "").encode(errors="replace"), self.token.encode())
 
-    def check_size(self, size: int) -> Refusal | None:
-        """Refuse a body of `size` bytes. One that declares no length must be counted as read."""
-        if size <= self.max_bytes:
-            return None
-        return Refusal(413, f"The request is over {self.max_bytes:,} bytes. Send less at once.")
+def declared_bytes(headers: Mapping[str, str]) -> int:
+    """Return a body's length, or 0. One that declares none must be counted as it is read."""
+    length = headers.get("content-length", "").strip()
+    return int(length[:30]) if length.isascii() and length.isdigit() else 0
+
+
+def check_size(size: int, max_bytes: int) -> Refusal | None:
+    if size <= max_bytes:
+        return None
+    return Refusal(413, f"The request is over {max_bytes:,} bytes. Send less at once.")
 
 
 def is_loopback(host: str) -> bool:

@@ -64,7 +64,7 @@ def test_the_token_comes_from_the_environment_or_is_random(monkeypatch):
     assert Guards().token_is_new
     assert Guards().token != Guards().token
     monkeypatch.setenv("PANTHEON_TOKEN", TOKEN)
-    assert Guards().check({"host": "localhost"}, token=TOKEN) is None
+    assert Guards().check(GOOD) is None
     monkeypatch.setenv("PANTHEON_TOKEN", "short")
     with pytest.raises(UsageError, match="16 to 512"):
         Guards()

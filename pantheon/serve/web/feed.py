@@ -7,9 +7,8 @@ from time import monotonic
 from typing import NamedTuple
 
 from pantheon.core import events as ev
-from pantheon.core.positions import Position as Position
-from pantheon.core.positions import Update
-from pantheon.serve.web.callers import OPERATOR, Caller
+from pantheon.core.positions import Position, Update
+from pantheon.serve.web.callers import Caller
 from pantheon.serve.web.chats import Chats
 from pantheon.serve.web.http import event_frame
 from pantheon.serve.web.views import event_view
@@ -26,6 +25,7 @@ class Batch(NamedTuple):
 
     events: list[tuple[Position, ev.Event]]
     caught_up: bool
+    running: bool
 
 
 class Streams:
@@ -60,21 +60,20 @@ class Feed:
 
     def __init__(self, chats: Chats, session_id: str, streams: Streams) -> None:
         self._chats, self._id, self._streams = chats, session_id, streams
-        self._running = False
 
     async def read(
-        self, after: Position, *, follow: bool, caller: Caller = OPERATOR
+        self, after: Position, *, follow: bool, caller: Caller
     ) -> AsyncGenerator[bytes, None]:
         """Yield `batches` as server-sent events, with what the caller may see of each."""
         async with contextlib.aclosing(self.batches(after, follow=follow)) as batches:
-            async for events, caught_up in batches:
+            async for events, caught_up, running in batches:
                 frames = [
                     f"id: {position}\n{event_frame(data)}"
                     for position, event in events
                     if (data := event_view(event, caller))
                 ]
                 if caught_up:
-                    frames.append(event_frame({"event": "caught-up", "running": self._running}))
+                    frames.append(event_frame({"event": "caught-up", "running": running}))
                 yield "".join(frames or [":\n\n"]).encode()
 
     async def batches(self, after: Position, *, follow: bool) -> AsyncGenerator[Batch, None]:
@@ -91,8 +90,7 @@ class Feed:
                         seems_running = event.kind == "run-start"
                 caught_up = is_first or (seems_running and not running)
                 if events or caught_up or monotonic() - sent >= HEARTBEAT_SECONDS:
-                    self._running = running
-                    yield Batch(events, caught_up)
+                    yield Batch(events, caught_up, running)
                     sent = monotonic()
                 if not follow:
                     return

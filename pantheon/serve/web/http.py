@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pantheon.core.errors import PantheonError, UsageError
+from pantheon.serve.guards import check_size, declared_bytes
 from pantheon.serve.web.callers import Caller
 
 API = "/api/v1"
@@ -74,14 +75,9 @@ class Request:
     root: str = ""
     until_gone: Callable[[], Coroutine[Any, Any, None]] = _forever
 
-    @property
-    def declared_bytes(self) -> int:
-        declared = self.headers.get("content-length", "").strip()
-        return int(declared[:30]) if declared.isascii() and declared.isdigit() else 0
-
     async def read(self) -> bytes:
         data = bytearray()
-        self._check_size(self.declared_bytes)
+        self._check_size(declared_bytes(self.headers))
         try:
             async for piece in self.content:
                 data += piece
@@ -122,9 +118,8 @@ class Request:
         return text
 
     def _check_size(self, size: int) -> None:
-        if size > self.max_bytes:
-            reason = f"The request is over {self.max_bytes:,} bytes. Send less at once."
-            raise RefusedError(413, reason)
+        if refusal := check_size(size, self.max_bytes):
+            raise RefusedError(refusal.status, refusal.reason)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from pantheon.core.messages import Request as ModelRequest
 from pantheon.models.prices import is_amount
 from pantheon.pipeline.budget import LimitReachedError
 from pantheon.pipeline.policy import Decision
-from pantheon.serve.guards import MAX_REQUEST_BYTES
+from pantheon.serve.guards import MAX_REQUEST_BYTES, declared_bytes
 from pantheon.serve.web.callers import Caller, are_denials
 from pantheon.serve.web.costs import Bill
 from pantheon.serve.web.http import RefusedError, Request
@@ -207,7 +207,7 @@ class Limiter(Middleware):
 async def _in_a_slot_when_large(
     request: Request, take: Callable[[], Awaitable[Callable[[], None]]]
 ) -> AsyncIterator[bytes]:
-    size, free = 0, await take() if request.declared_bytes > SMALL_BODY_BYTES else None
+    size, free = 0, await take() if declared_bytes(request.headers) > SMALL_BODY_BYTES else None
     try:
         async for piece in request.content:
             size += len(piece)

@@ -1,9 +1,9 @@
 """The routes that resume, follow and stop runs. docs/web-app.md describes them."""
 
 from pantheon.core.errors import UsageError
+from pantheon.core.positions import Position
 from pantheon.pipeline.policy import Answer
 from pantheon.serve.web.bodies import Resumption
-from pantheon.serve.web.feed import Position
 from pantheon.serve.web.http import (
     CONVERSATION,
     Request,

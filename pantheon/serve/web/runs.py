@@ -10,12 +10,13 @@ from typing import Any
 from pantheon._jobs.records import JobResult
 from pantheon.core import events as ev
 from pantheon.core.errors import Blocked, PantheonError, SessionBusyError, SessionError, UsageError
+from pantheon.core.positions import Position
 from pantheon.core.text import shorten
 from pantheon.pipeline.policy import Decision
 from pantheon.serve.web.approvals import check_decisions
 from pantheon.serve.web.callers import Caller
 from pantheon.serve.web.chats import Chats, UnknownConversationError
-from pantheon.serve.web.feed import Feed, Position, Streams
+from pantheon.serve.web.feed import Feed, Streams
 from pantheon.serve.web.http import RefusedError
 from pantheon.serve.web.limits import Limiter
 from pantheon.serve.web.refusals import BUSY
@@ -175,11 +176,6 @@ class Runs:
             is_stored |= isinstance(event, ev.ApprovalDecided) and event.call_id in decisions
         return not (is_running and await self._store.held([before.id]))
 
-    async def _admit(self, caller: Caller, decisions: Mapping[str, Decision]) -> None:
-        """Every run passes here before it begins. A `RefusedError` becomes its request's status."""
-        if self._limiter:
-            await self._limiter.admit(caller, decisions)
-
     async def _stop(self, session_id: str) -> None:
         if run := await self._in_progress(session_id):
             run.task.cancel()
@@ -219,7 +215,8 @@ class Runs:
                 raise SessionBusyError(BUSY)
             if self._is_closing:
                 raise stopping()
-            await self._admit(caller, decisions)
+            if self._limiter:
+                await self._limiter.admit(caller, decisions)
             # Read again, since admitting can take a moment.
             run.logged = (await self._chats.find(caller, session_id)).length
             while not run.ending:

@@ -11,9 +11,9 @@ from pantheon._runtime.loops import uninterrupted
 from pantheon.agent import Conversation, describe
 from pantheon.core import events as ev
 from pantheon.core.errors import OvertakenError, SessionBusyError, SessionError, UsageError
+from pantheon.core.positions import Position
 from pantheon.serve.web.callers import Caller
 from pantheon.serve.web.chats import TRIES_IF_OVERTAKEN, UnknownConversationError
-from pantheon.serve.web.feed import Position
 from pantheon.serve.web.http import RefusedError, Request, Response, event_stream, until_either_ends
 from pantheon.serve.web.protocols.requests import (
     ClientRequest,
