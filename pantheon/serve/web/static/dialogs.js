@@ -1,6 +1,6 @@
 // What the dialogs have in common. Each names its conversation, and none outlasts a visit to it.
 
-import { byId } from "./dom.js";
+import { byId, hideProblems } from "./dom.js";
 
 let openings = 0;
 
@@ -15,6 +15,7 @@ export function openDialog(name, conversation) {
   const subject = dialog.querySelector(".subject");
   if (subject) subject.textContent = conversation.title || (conversation.id ? "Untitled" : "New conversation");
   openings++;
+  hideProblems();
   dialog.showModal();
   return dialog;
 }

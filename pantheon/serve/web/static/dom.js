@@ -41,15 +41,24 @@ export function copyButton(text) {
   return button;
 }
 
-/** Run `work`, and show its failure in the open dialog, or else above the message box. */
-export async function reporting(work) {
-  const banner = () => document.querySelector("dialog[open] [role=alert]") ?? byId("problem");
+/** Show an error in the open dialog, or else above the message box. */
+export function showProblem({ message }) {
+  const banner = document.querySelector("dialog[open] [role=alert]") ?? byId("problem");
+  Object.assign(banner, { textContent: message, hidden: false });
+}
+
+export function hideProblems() {
   for (const each of document.querySelectorAll("[role=alert]")) each.hidden = true;
+}
+
+/** Run `work`, show its failure, and return whether it succeeded. */
+export async function reporting(work) {
+  hideProblems();
   try {
     await work();
     return true;
   } catch (error) {
-    Object.assign(banner(), { textContent: error.message, hidden: false });
+    showProblem(error);
     return false;
   }
 }

@@ -6,7 +6,7 @@ import { focusComposer, setUpComposer, showDraft, showStatus, startEditing } fro
 import { askToDelete } from "./deletion.js";
 import { showChips, showDetails } from "./details.js";
 import { closeDialogs, setUpDialogs } from "./dialogs.js";
-import { byId, pause, reporting } from "./dom.js";
+import { byId, pause, reporting, showProblem } from "./dom.js";
 import { draftOf, moveDraft } from "./drafts.js";
 import { jobsOf, showJobs } from "./jobs.js";
 import { setUpKeys } from "./keys.js";
@@ -68,7 +68,7 @@ async function watch({ id, transcript, leaving: { signal } }) {
   } catch (error) {
     if (signal.aborted) return;
     if (error.status === 404) leave();
-    reporting(() => Promise.reject(error));
+    showProblem(error);
   }
 }
 

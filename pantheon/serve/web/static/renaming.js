@@ -8,7 +8,7 @@ export function askForTitle(conversation, onRenamed) {
   const [dialog, box] = [openDialog("renaming", conversation), byId("new-title")];
   box.value = conversation.title;
   box.select();
-  reporting(() => box.focus());
+  box.focus();
   box.form.onsubmit = (event) => {
     event.preventDefault();
     reporting(async () => {

@@ -1,7 +1,7 @@
 // The list of conversations, which is a drawer on a narrow screen.
 
 import { json } from "./api.js";
-import { byId, h, reporting } from "./dom.js";
+import { byId, h, showProblem } from "./dom.js";
 import { isUnread } from "./unread.js";
 import { when } from "./wording.js";
 
@@ -45,7 +45,7 @@ export async function refreshSidebar(id = current) {
       total = page.conversations.length ? page.total : conversations.length;
     }
   } catch (error) {
-    if (error.status === 401) reporting(() => Promise.reject(error));
+    if (error.status === 401) showProblem(error);
     return; // The old list will do until the next poll.
   }
   if (turn !== asked) return;
@@ -69,7 +69,9 @@ function draw(conversations) {
     return { id, title, status, time: when(updated), isCurrent, hasNews: !isCurrent && isUnread(each) };
   });
   document.body.classList.toggle("news", rows.some((each) => each.hasNews));
-  if (drawn === (drawn = JSON.stringify(rows))) return;
+  const now = JSON.stringify(rows);
+  if (now === drawn) return;
+  drawn = now;
   const list = byId("conversations");
   const focused = list.contains(document.activeElement) && document.activeElement.href;
   list.replaceChildren(...rows.map(row));
