@@ -132,4 +132,4 @@ async def test_an_edit_replaces_typed_text_that_begins_like_a_files_heading():
         await say(client, path, "Sum it.", replaces=first)
         *_, edited = (await prompts(client, path)).values()
 
-    assert edited.split() == "Sum it. [The file a.csv] 1,2".split()
+    assert edited.split() == ["Sum", "it.", "[The", "file", "a.csv]", "1,2"]
