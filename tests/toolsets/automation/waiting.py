@@ -36,10 +36,11 @@ async def finished(job, count=1):
     store = job_store()
 
     def runs():
-        return [r for r in reversed(store.runs(job)) if r.status in ("done", "failed")]
+        ended = [r for r in reversed(store.runs(job)) if r.status in ("done", "failed")]
+        return len(ended) >= count and ended[:count]
 
-    await until(lambda: len(runs()) >= count)
-    return runs()[:count]
+    # No second look: an unsaved run is `running` again while a new process records its end.
+    return await until(runs)
 
 
 async def started(*others, host=None, on_result=None, **options):
