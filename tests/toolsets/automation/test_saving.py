@@ -79,7 +79,8 @@ def locked_by_another_program():
             other.execute("LOCK pantheon_automation_jobs, pantheon_automation_runs")
             yield
     else:
-        with contextlib.closing(sqlite3.connect(job_store().location)) as other:
+        other = sqlite3.connect(job_store().location, check_same_thread=False)
+        with contextlib.closing(other):
             other.execute("BEGIN IMMEDIATE")
             yield
 
@@ -94,6 +95,28 @@ async def test_a_locked_database_does_not_hold_up_closing(monkeypatch):
         done, _ = await asyncio.wait([asyncio.create_task(agent.close())], timeout=20)
 
     done.pop().result()
+
+
+async def test_closing_ends_a_job_that_waits_for_a_locked_database_to_begin(monkeypatch):
+    monkeypatch.setattr(postgres, "_CLOSING_SECONDS", 0.1)
+    monkeypatch.setattr(store, "_HURRIED_SECONDS", 0.1)
+    begin, tries = JobStore.begin_run, []
+    with contextlib.ExitStack() as other_program:
+
+        def locked_out(self, *args):
+            if not tries:
+                other_program.enter_context(locked_by_another_program())
+            tries.append(args)
+            return begin(self, *args)
+
+        monkeypatch.setattr(JobStore, "begin_run", locked_out)
+        agent = await started()
+        await schedule(agent, command="echo x > tally")
+        await until(lambda: tries)
+        done, _ = await asyncio.wait([asyncio.create_task(agent.close())], timeout=20)
+
+    assert done
+    assert (len(tries), lines(Path("tally"))) == (1, [])
 
 
 @pytest.mark.parametrize("column", ["task", "rights"])
