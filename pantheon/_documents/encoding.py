@@ -75,6 +75,11 @@ def is_binary(head: bytes) -> bool:
     return controls > few or "\ufffd" in head[:-3].decode("utf-8", "replace")
 
 
+def may_look_binary(hint: Hint) -> bool:
+    """Say whether a file is known to be UTF-16 or UTF-32, which `is_binary` misses with no BOM."""
+    return isinstance(hint, Encoding) and hint.is_wide
+
+
 def detect_encoding(data: bytes, hint: Hint = None) -> Encoding:
     """Return the encoding of a whole file."""
     if isinstance(hint, Encoding):

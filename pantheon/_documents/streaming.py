@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pantheon._documents.encoding import HEAD, Encoding, Hint, TextDecoder
+from pantheon._documents.encoding import HEAD, Hint, TextDecoder, may_look_binary
 from pantheon._documents.formats import Kind, NotTextError, convert, describe, is_html, kind_of
 from pantheon._documents.parsing import (
     MAX_DOCUMENT_BYTES,
@@ -64,8 +64,8 @@ class Document:
 
         HTML keeps its markup, unless the file's `name` is given.
         """
-        if isinstance(hint, Encoding) and hint.is_wide and self.kind == "binary":
-            self.kind = "text"  # With no BOM, it may look binary.
+        if may_look_binary(hint) and self.kind == "binary":
+            self.kind = "text"
         self.require_text()
         if self.kind != "text" or is_html(name):
             self.whole = await self.data()

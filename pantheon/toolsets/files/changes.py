@@ -8,7 +8,7 @@ import posixpath
 import re
 from collections.abc import Callable
 
-from pantheon._documents.encoding import HEAD, Encoding, decode_text
+from pantheon._documents.encoding import HEAD, decode_text, may_look_binary
 from pantheon._documents.formats import describe, kind_of
 from pantheon._runtime.secrets import STAND_IN, hide_secrets
 from pantheon._runtime.threads import in_thread
@@ -39,9 +39,9 @@ _PACKED = (
 class Planner:
     """Plans one call, with a method for each tool."""
 
-    def __init__(self, workspace: Workspace, history: History, hint: str | None) -> None:
+    def __init__(self, workspace: Workspace, history: History) -> None:
         self._workspace, self._host = workspace, workspace.host
-        self._history, self._hint = history, hint
+        self._history = history
         self._planned: dict[Location, bytes | None] = {}  # A patch may name a file twice.
 
     async def create_file(self, path: str, content: str) -> list[Change]:
@@ -141,8 +141,8 @@ class Planner:
             return await self._plan_creation(patch.path, content, mode)
         if patch.action == "delete":
             if patch.hunks:  # The lines that it claims to remove have to be there.
-                _, data = await self._read_existing(patch.path)
-                hunk_edits(TextFile(data, self._hint).text, patch.hunks)
+                file, data = await self._read_existing(patch.path)
+                hunk_edits(TextFile(data, self._history.hint_for(file.real)).text, patch.hunks)
             return (await self.delete_file(patch.path))[0]
         file, before = await self._read_existing(patch.path)
         steps: list[Step] = []
@@ -186,16 +186,15 @@ class Planner:
     async def _plan_rewrite(
         self, file: Location, before: bytes, rewrite: Callable[[TextFile], bytes]
     ) -> Write:
-        hint = self._history.encodings.get(file.real, self._hint)
-        is_wide = isinstance(hint, Encoding) and hint.is_wide  # With no BOM, it may look binary.
-        if kind_of(before[:HEAD]) not in ("text", "binary" if is_wide else "text"):
+        hint = self._history.hint_for(file.real)
+        if kind_of(before[:HEAD]) not in ("text", "binary" if may_look_binary(hint) else "text"):
             raise ToolError(
                 f"{file.name} is {describe(before[:HEAD])}, and changing it as text would ruin "
                 "it. Use a program that knows the format, or write to another file."
             )
         after = await in_thread(lambda: rewrite(TextFile(before, hint)))
         if after.count(STAND_IN.encode()) > before.count(STAND_IN.encode()):
-            _keep_keys(file, *(decode_text(each, self._hint) for each in (before, after)))
+            _keep_keys(file, *(decode_text(each, hint) for each in (before, after)))
         return self._write(file, before, after)
 
     def _write(

@@ -11,9 +11,10 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
+from typing import Any
 from urllib.parse import quote, unquote
 
-from pantheon._documents.encoding import Encoding
+from pantheon._documents.encoding import Encoding, Hint
 from pantheon._runtime.secrets import hide_secrets
 from pantheon.core.changes import common_ends
 from pantheon.core.errors import ToolError
@@ -40,12 +41,17 @@ class History:
         changes: For each change, a record of each step.
         held: By digest, old content that is too large to store, or is from a file with a key.
         encodings: By path, those that `read_file` was told. They are in memory only.
+        code_page: The toolset's, for any other file that is not Unicode.
     """
 
     seen: dict[str, str] = field(default_factory=dict)
     changes: list[list[Json]] = field(default_factory=list)
     held: dict[str, bytes] = field(default_factory=dict)
     encodings: dict[str, Encoding] = field(default_factory=dict)
+    code_page: str | None = None
+
+    def hint_for(self, real: str) -> Hint:
+        return self.encodings.get(real, self.code_page)
 
     def mark_seen(self, file: Location, version: bytes | FileInfo) -> None:
         self.seen.pop(path := _encoded(file.real), None)
@@ -67,12 +73,12 @@ class History:
 
     def mark_applied(self, steps: Sequence[Step]) -> None:
         for step in steps:
+            if isinstance(step, Write) and None in (step.before, step.after):
+                self.encodings.pop(step.file.real, None)  # It was for the file that is gone.
             if isinstance(step, Move):
-                old, new = _encoded(step.source.real), _encoded(step.destination.real)
-                for path in [path for path in self.seen if is_within(path, new)]:
-                    del self.seen[path]
-                for path in [path for path in self.seen if is_within(path, old)]:
-                    self.seen[new + path[len(old) :]] = self.seen.pop(path)
+                old, new = step.source.real, step.destination.real
+                _move_keys(self.seen, _encoded(old), _encoded(new))
+                _move_keys(self.encodings, old, new)
             elif isinstance(step, Write) and step.after is not None:
                 self.mark_seen(step.file, step.after)
             else:
@@ -158,6 +164,13 @@ class History:
             )
         (start, end), now = record["ends"], after or b""
         return Write(file, now[:start] + old + now[len(now) - end :], after, record["mode"])
+
+
+def _move_keys(by_path: dict[str, Any], old: str, new: str) -> None:
+    for path in [path for path in by_path if is_within(path, new)]:
+        del by_path[path]
+    for path in [path for path in by_path if is_within(path, old)]:
+        by_path[new + path[len(old) :]] = by_path.pop(path)
 
 
 def _holds_a_key(content: bytes) -> bool:

@@ -3,10 +3,11 @@
 import asyncio
 import posixpath
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
+from pantheon._documents.encoding import Hint
 from pantheon._documents.streaming import open_document
 from pantheon.core.errors import ToolError
 from pantheon.hosts.output import capture
@@ -72,7 +73,7 @@ async def search_names(tree: Tree, root: str, pattern: str, findings: Findings) 
 
 
 async def search_file(
-    host: Host, file: Location, pattern: LinePattern, findings: Findings, hint: str | None
+    host: Host, file: Location, pattern: LinePattern, findings: Findings, hint: Hint
 ) -> None:
     """Search one file as `read_file` shows it, whatever its format."""
     async with aclosing(host.read(file.real)) as chunks:
@@ -82,7 +83,12 @@ async def search_file(
 
 
 async def search_folder(
-    tree: Tree, root: str, pattern: LinePattern, only: str, findings: Findings, hint: str | None
+    tree: Tree,
+    root: str,
+    pattern: LinePattern,
+    only: str,
+    findings: Findings,
+    hint_for: Callable[[str], Hint],
 ) -> None:
     """Search the text files of a folder, in order of their names."""
 
@@ -92,7 +98,7 @@ async def search_folder(
                 document = await open_document(chunks)
                 if document.kind != "text" or document.gzipped:
                     return []
-                found = await pattern.matches(document.text(hint), findings.most + 1)
+                found = await pattern.matches(document.text(hint_for(path)), findings.most + 1)
         except HostError:  # It is not ours to read, or went away meanwhile.
             return []
         return [f"{name_in(root, path)}:{number}: {text}" for number, text in found]

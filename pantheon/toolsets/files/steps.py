@@ -8,7 +8,13 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from pantheon._documents.encoding import decode_text, is_binary, unix_newlines
+from pantheon._documents.encoding import (
+    Hint,
+    decode_text,
+    is_binary,
+    may_look_binary,
+    unix_newlines,
+)
 from pantheon._documents.parsing import size_text
 from pantheon.core.errors import ToolError
 from pantheon.hosts.links import make_link_or_folder
@@ -56,9 +62,9 @@ class Write:
         verb = "Created" if self.before is None else "Deleted" if self.after is None else "Changed"
         return f"{verb} {self.file.name}."
 
-    def diff(self, hint: str | None) -> str:
+    def diff(self, hint: Hint) -> str:
         sides = self.before, self.after
-        if any(data and is_binary(data) for data in sides):
+        if not may_look_binary(hint) and any(data and is_binary(data) for data in sides):
             return f"Binary files a/{self.file.name} and b/{self.file.name} differ\n"
         texts = [data if data is None else unix_newlines(decode_text(data, hint)) for data in sides]
         return unified_diff(self.file.name, *texts)
@@ -88,7 +94,7 @@ class Move:
     def summary(self) -> str:
         return f"Moved {self.source.name} to {self.destination.name}."
 
-    def diff(self, hint: str | None) -> str:
+    def diff(self, hint: Hint) -> str:
         old, new = self.source.name, self.destination.name
         return f"diff --git a/{old} b/{new}\nrename from {old}\nrename to {new}\n"
 
@@ -115,7 +121,7 @@ class LinkOrFolder:
         what = "empty folder" if self.target is None else "link"
         return f"{'Restored' if self.comes_back else 'Deleted'} the {what} {self.place.name}."
 
-    def diff(self, hint: str | None) -> str:
+    def diff(self, hint: Hint) -> str:
         text = "(empty folder)\n" if self.target is None else f"(link to {self.target})\n"
         return unified_diff(self.place.name, *((None, text) if self.comes_back else (text, None)))
 

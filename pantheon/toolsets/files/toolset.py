@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pantheon._documents.encoding import code_page, named_encoding
@@ -40,7 +41,7 @@ def _preview(plan: Callable[..., Awaitable[list[Change]]]) -> Callable[..., Awai
 
     async def preview(self: "FileManagerToolSet", ctx: Context, **args: Any) -> str:
         changes = await plan(self._planner(ctx), **args)
-        return await self._diff([step for change in changes for step in change])
+        return await _diff(self._history(ctx), [step for change in changes for step in change])
 
     return preview
 
@@ -110,10 +111,9 @@ class FileManagerToolSet(ToolSet):
         if limit < 1:
             raise ToolError("`limit` must be 1 or more. Leave it out to read as much as fits.")
         file, info = await self._workspace.file(path)
-        stated = self._history(ctx).encodings
         if encoding:
-            stated[file.real] = named_encoding(encoding)
-        hint = stated.get(file.real, self._encoding)
+            self._history(ctx).encodings[file.real] = named_encoding(encoding)
+        hint = self._history(ctx).hint_for(file.real)
         data = await content_of(self._host, file) if info.size <= SMALL_FILE else None
         self._history(ctx).mark_seen(file, info if data is None else data)
 
@@ -169,7 +169,7 @@ class FileManagerToolSet(ToolSet):
             max_results: The most matches to show.
         """
         start, info = await self._workspace.existing(path)
-        root, hint = await self._workspace.root(), self._encoding
+        root, hint_for = await self._workspace.root(), self._history(ctx).hint_for
         tree = await self._workspace.tree(start, include_ignored)
         found = searching.Findings(max(max_results, 1), ctx.max_chars - _NOTES)
         lines = None if target == "names" else LinePattern(pattern, ignore_case, literal)
@@ -177,9 +177,11 @@ class FileManagerToolSet(ToolSet):
         try:
             async with asyncio.timeout(searching.SEARCH_SECONDS):
                 if lines and info.kind == "folder":
-                    await searching.search_folder(tree, root, lines, glob, found, hint)
+                    await searching.search_folder(tree, root, lines, glob, found, hint_for)
                 elif lines:
-                    await searching.search_file(self._host, start, lines, found, hint)
+                    await searching.search_file(
+                        self._host, start, lines, found, hint_for(start.real)
+                    )
                 elif info.kind == "folder":
                     await searching.search_names(tree, root, pattern, found)
                 else:
@@ -289,15 +291,13 @@ class FileManagerToolSet(ToolSet):
         return bool(history and (history.changes or history.held))
 
     def _history(self, ctx: Context) -> History:
-        in_memory = self._histories.setdefault(ctx.session_id, History())
+        in_memory = self._histories.setdefault(ctx.session_id, History(code_page=self._encoding))
         if not is_attached(self):  # A program or another toolset is calling its methods.
             return in_memory
-        return History(
-            self._pantheon_seen, self._pantheon_undo, in_memory.held, in_memory.encodings
-        )
+        return replace(in_memory, seen=self._pantheon_seen, changes=self._pantheon_undo)
 
     def _planner(self, ctx: Context) -> Planner:
-        return Planner(self._workspace, self._history(ctx), self._encoding)
+        return Planner(self._workspace, self._history(ctx))
 
     @on_background_loop
     async def _change(self, ctx: Context, plan: Plan) -> ToolOutput:
@@ -309,7 +309,7 @@ class FileManagerToolSet(ToolSet):
     async def _apply(
         self, history: History, steps: Sequence[Step], keep_record: Callable[[], None]
     ) -> ToolOutput:
-        diff = await self._diff(steps)
+        diff = await _diff(history, steps)
         await apply_all(self._host, steps)
         history.mark_applied(steps)
         keep_record()
@@ -319,8 +319,10 @@ class FileManagerToolSet(ToolSet):
         summary = " ".join(step.summary() for step in steps)
         return ToolOutput(f"{summary}\n{shown}".rstrip("\n"), value=diff, diff=diff)
 
-    async def _diff(self, steps: Sequence[Step]) -> str:
-        return await in_thread(lambda: "".join(step.diff(self._encoding) for step in steps))
+
+async def _diff(history: History, steps: Sequence[Step]) -> str:
+    diffs = (step.diff(history.hint_for(step.paths[0].real)) for step in steps)
+    return await in_thread("".join, diffs)
 
 
 async def _once(data: bytes) -> AsyncGenerator[bytes, None]:

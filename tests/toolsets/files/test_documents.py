@@ -63,18 +63,36 @@ async def test_html_is_its_source_unless_its_text_is_asked_for(files, root):
         ("雪1".encode("utf-16-be"), "utf-16-be", "雪1"),
     ],
 )
-async def test_a_stated_encoding_overrules_the_guess_for_edits_too(
+async def test_a_stated_encoding_overrules_the_guess_for_searches_and_edits_too(
     files, root, stored, encoding, shown
 ):
     fill(root, {"a.txt": stored})
 
     read = await files.ok("read_file", "s", path="a.txt", encoding=encoding)
-    await files.ok("edit_file", "s", path="a.txt", old_string="1", new_string="ł")
+    found = await files.ok("search_files", "s", pattern="1", path="a.txt")
+    edit = await files.ok("edit_file", "s", path="a.txt", old_string="1", new_string="ł")
 
     assert read.value == shown
+    assert found.value == [f"a.txt:1: {shown}"]
+    assert f"+{shown.replace('1', 'ł')}" in edit.diff.split("\n")
     assert (f"({encoding})" in read.content) == (encoding != "utf-8")
     assert snapshot(root)["a.txt"] == stored.replace("1".encode(encoding), "ł".encode(encoding))
     assert "no known encoding" in await files.fails("read_file", path="a.txt", encoding="rot13")
+
+
+async def test_a_stated_encoding_moves_with_its_file_and_is_not_that_of_a_new_one(files, root):
+    fill(root, {"old/a.txt": "Zażółć".encode("cp1250")})
+    await files.ok("read_file", path="old/a.txt", encoding="cp1250")
+
+    await files.ok("move_file", source="old", destination="new")
+    found = await files.ok("search_files", pattern="żół")
+    await files.ok("delete_file", path="new/a.txt")
+    made = await files.ok("create_file", path="new/a.txt", content="雪 1")
+    await files.ok("edit_file", path="new/a.txt", old_string="1", new_string="ł")
+
+    assert found.value == ["new/a.txt:1: Zażółć"]
+    assert "+雪 1" in made.diff
+    assert snapshot(root) == {"new/a.txt": "雪 ł".encode()}
 
 
 @pytest.mark.parametrize("name", ["a.docx", "a.XLSX", "a.pdf", "a.png"])
