@@ -16,6 +16,7 @@ import signal
 import struct
 import subprocess
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
 from pantheon._runtime.loops import on_background_loop, uninterrupted
@@ -293,7 +294,22 @@ def _read_available(fd: int) -> bytes | None:
         return b""
 
 
-class LocalProcess(Pipes):
+class KilledOnce(ABC):
+    """A process whose `kill` is safe to repeat and to cancel: all callers wait for one `_kill`."""
+
+    _killing: asyncio.Task[None] | None = None
+
+    @on_background_loop
+    async def kill(self) -> None:
+        self._killing = self._killing or asyncio.create_task(self._kill())
+        await uninterrupted(asyncio.wait([self._killing]))
+        self._killing.result()
+
+    @abstractmethod
+    async def _kill(self) -> None: ...
+
+
+class LocalProcess(Pipes, KilledOnce):
     """A process tree on this machine. Make it on the background loop. May raise OSError."""
 
     def __init__(
@@ -309,7 +325,6 @@ class LocalProcess(Pipes):
         super().__init__(terminal)
         self._family = new_family()
         self._on_release = on_release
-        self._killing: asyncio.Task[None] | None = None
         stdin, stdout, stderr = self.child_ends
         try:
             mark, device = self._family * MARKS_PER_FAMILY, _device_of(stdin) if terminal else ""
@@ -344,12 +359,6 @@ class LocalProcess(Pipes):
             with contextlib.suppress(OSError):
                 group = os.tcgetpgrp(self._output) if self._is_terminal else 0
                 os.killpg(group if group > 1 else self._child.pid, number)
-
-    @on_background_loop
-    async def kill(self) -> None:
-        self._killing = self._killing or asyncio.create_task(self._kill())
-        await uninterrupted(asyncio.wait([self._killing]))
-        self._killing.result()
 
     async def _kill(self) -> None:
         if sys.platform == "win32":

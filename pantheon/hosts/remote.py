@@ -22,6 +22,7 @@ from pantheon.hosts.paths import as_text
 from pantheon.hosts.processes import (
     MARKS_PER_FAMILY,
     SET_MARK,
+    KilledOnce,
     family_pattern,
     new_family,
     parse_signal,
@@ -212,7 +213,7 @@ class RemoteHost(ABC):
         return output
 
 
-class RemoteProcess:
+class RemoteProcess(KilledOnce):
     """A program on a remote host. Signals and kills are sent by commands run on that host."""
 
     def __init__(
@@ -230,7 +231,6 @@ class RemoteProcess:
         self._on_release = on_release
         self.read_errors, self.wait = channel.read_errors, channel.wait
         self.write, self.close_input = channel.write, channel.close_input
-        self._killing: asyncio.Task[None] | None = None
 
     async def read(self) -> bytes:
         early, self._early = self._early, b""
@@ -244,12 +244,6 @@ class RemoteProcess:
             status, _ = await self._control.call("host_signal", pattern, self._pid, name, front)
             if status:  # A wrapper may give each command a process table of its own.
                 await self._channel.signal(name)
-
-    @on_background_loop
-    async def kill(self) -> None:
-        self._killing = self._killing or asyncio.create_task(self._kill())
-        await uninterrupted(asyncio.wait([self._killing]))
-        self._killing.result()
 
     async def _kill(self) -> None:
         try:
@@ -311,6 +305,7 @@ class CommandHost(RemoteHost):
         if terminal_prefix is not None:
             self._terminal_prefix = _split_prefix(terminal_prefix)
         self._here = LocalHost()
+        self._pantheon_address = self.root  # What tells it from a host with the same `repr`.
 
     def __repr__(self) -> str:
         return f"CommandHost({shlex.join(self._prefix)!r})"

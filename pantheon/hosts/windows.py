@@ -15,10 +15,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from pantheon._runtime.loops import on_background_loop, uninterrupted
+from pantheon._runtime.loops import on_background_loop
 from pantheon._runtime.pacing import pauses
 from pantheon._runtime.win32 import Event, Job
-from pantheon.hosts.processes import CHUNK, KEPT_BYTES, Tail, input_closed, parse_signal
+from pantheon.hosts.processes import CHUNK, KEPT_BYTES, KilledOnce, Tail, input_closed, parse_signal
 from pantheon.hosts.protocol import HostError
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ def _is_held(path: str) -> bool:
     return False
 
 
-class WindowsProcess(asyncio.SubprocessProtocol):
+class WindowsProcess(asyncio.SubprocessProtocol, KilledOnce):
     """A process tree in a Job Object. Start it on the background loop."""
 
     def __init__(self, on_release: Callable[["WindowsProcess"], object]) -> None:
@@ -74,7 +74,6 @@ class WindowsProcess(asyncio.SubprocessProtocol):
         self._open = {0, 1, 2}
         self._readable, self._writable, self._exited = (asyncio.Event() for _ in range(3))
         self._writable.set()
-        self._killing: asyncio.Task[None] | None = None
 
     @classmethod
     async def start(
@@ -161,12 +160,6 @@ class WindowsProcess(asyncio.SubprocessProtocol):
             self._interrupt.set()
         else:
             self._job.terminate(_STATUS_AFTER[name])
-
-    @on_background_loop
-    async def kill(self) -> None:
-        self._killing = self._killing or asyncio.create_task(self._kill())
-        await uninterrupted(asyncio.wait([self._killing]))
-        self._killing.result()
 
     async def _kill(self) -> None:
         self._job.terminate(_STATUS_AFTER["KILL"])
