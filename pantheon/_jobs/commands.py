@@ -47,7 +47,7 @@ def shell_call(
 
     def validate(given: dict[str, object]) -> dict[str, object]:
         for shell in shells:
-            if lists := getattr(shell.owner, "_filter", None):
+            if lists := getattr(shell.owner, "_pantheon_filter", None):
                 lists.check(given["command"])
         return spec.validate(given)
 

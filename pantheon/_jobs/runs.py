@@ -41,6 +41,7 @@ log = logging.getLogger("pantheon")
 
 MAX_TRACE_CHARS = 1_000_000
 _NAMES_IN_PROMPT = 500
+_AT = ", at "
 _JOB_MAKERS = frozenset({"schedule_background_task", "monitor_directory"})
 
 _LIMITS = ("max_turns", "max_total_tokens", "max_seconds", "max_cost")
@@ -68,7 +69,16 @@ def place_label(place: Workplace) -> str:
         label += " with network"
     if readable := getattr(host, "_readable", None):
         label += f" reading {sorted(map(str, readable))}"
-    return label if place.folder == "." else f"{label} in {place.folder!r}"
+    if place.folder != ".":
+        label += f" in {place.folder!r}"
+    if address := getattr(host, "_pantheon_address", ""):
+        label += f"{_AT}{address!r}"
+    return label
+
+
+def is_same_place(stored: str | None, label: str) -> bool:
+    """Compare a job's label with one of now. The first release left out a remote host's address."""
+    return stored in (label, label.rsplit(_AT, 1)[0])
 
 
 def place_of(spec: ToolSpec) -> str:
@@ -169,7 +179,9 @@ async def open_run(agent: Any, job: Job) -> AsyncIterator["JobRun"]:
     current_workspace.set(Path(job.rights.workspace) if job.rights.workspace else None)
     try:
         offered = await talk.tools()
-        makers = [s for s in offered if _makes_jobs(s) and place_of(s) == job.rights.place]
+        makers = [
+            s for s in offered if _makes_jobs(s) and is_same_place(job.rights.place, place_of(s))
+        ]
         if not makers:
             raise UnfitError(f"Its user has no automation tools on {job.rights.place} here.")
         creator = Conversation(agent, job.session_id, user=job.user)
@@ -301,7 +313,11 @@ class _CreatorsTools(Middleware):
     async def tools(self, ctx: Context[Any], tools: list[ToolSpec]) -> list[ToolSpec]:
         if ctx.conversation.parent is not None:  # A delegate has tools of its own.
             return tools
-        return [s for s in tools if not _makes_jobs(s) and self._places.get(s.name) == place_of(s)]
+        return [
+            s
+            for s in tools
+            if not _makes_jobs(s) and is_same_place(self._places.get(s.name), place_of(s))
+        ]
 
 
 class _OnlyTool(Middleware):

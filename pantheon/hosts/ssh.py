@@ -60,6 +60,9 @@ class SSHHost(RemoteHost):
         if isinstance(options.get("known_hosts"), os.PathLike):
             options["known_hosts"] = os.fspath(options["known_hosts"])
         self._options: dict[str, Any] = _DEFAULTS | _parse_address(address) | options
+        # What tells it from a host with the same `repr`.
+        user, port = (self._options.get(key, "") for key in ("username", "port"))
+        self._pantheon_address = f"{user}@{self._options['host']}:{port}:{self.root}"
         self._connections: list[asyncssh.SSHClientConnection] = []
         self._connecting = asyncio.Lock()
 

@@ -12,7 +12,7 @@ from pydantic import Field
 from pantheon._jobs import runs
 from pantheon._jobs.locations import default_location, followed, is_under_asgi
 from pantheon._jobs.records import Job, Origin, Task
-from pantheon._jobs.runs import place_label
+from pantheon._jobs.runs import is_same_place, place_label
 from pantheon._jobs.scheduler import Deliver, Scheduler
 from pantheon._jobs.schedules import next_due, zone_name
 from pantheon._jobs.store import JobStore
@@ -242,7 +242,8 @@ class AutomationToolSet(ToolSet):
             # Two platforms, or two programs, may give one name to different people.
             if job.user != ctx.user or job.origin.platform != origin.platform:
                 return False
-            return origin.platform is not None or (job.origin, job.rights.place) == (origin, place)
+            is_here = job.origin == origin and is_same_place(job.rights.place, place)
+            return origin.platform is not None or is_here
 
         return list(
             filter(is_theirs, self._store(ctx).active(ctx.user) if active is None else active)
@@ -265,7 +266,7 @@ class _Program:
     place: str
 
     def receives_results(self, job: Job) -> bool:
-        return job.origin == self.origin and job.rights.place == self.place
+        return job.origin == self.origin and is_same_place(job.rights.place, self.place)
 
     def delay_for(self, job: Job) -> float | None:
         return _ATTACHING_SECONDS if self.receives_results(job) else None

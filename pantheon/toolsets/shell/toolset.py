@@ -140,7 +140,7 @@ class ShellToolSet(ToolSet):
             raise UsageError(f"`timeout` must be a positive number of seconds, not {timeout!r}.")
         self._place = self._pantheon_place = workplace(workdir, host)
         self._timeout = timeout
-        self._filter = CommandFilter(allow, block, self._place.syntax)
+        self._pantheon_filter = CommandFilter(allow, block, self._place.syntax)
         self._state = b""
         self._state_folder, self._workspace_folder = ".", ""
         self._last_session: str | None = None
@@ -307,7 +307,7 @@ class ShellToolSet(ToolSet):
             raise ToolError(r"A command cannot hold a NUL character. Write it as printf '\0'.")
         if len(command) > _MAX_COMMAND:
             raise ToolError(f"The command is over {_MAX_COMMAND:,} characters. Split it up.")
-        self._filter.check(command)
+        self._pantheon_filter.check(command)
         return well_formed(command)
 
     async def _run(

@@ -1,7 +1,11 @@
+import json
+
 import pytest
 
-from pantheon import Agent, Context, Policy
-from pantheon.hosts import LocalHost, SandboxHost
+from pantheon import Agent, Context, Policy, ToolSet, tool
+from pantheon._jobs.runs import is_same_place, place_label
+from pantheon.hosts import CommandHost, LocalHost, SandboxHost, SSHHost
+from pantheon.hosts.workplace import workplace
 from pantheon.testing import ScriptedModel, call
 from pantheon.toolsets import FileManagerToolSet, ShellToolSet
 from tests.support import need_program
@@ -120,6 +124,52 @@ async def test_a_job_made_in_a_sandbox_is_not_run_outside_one_or_in_a_wider_one(
             await finished(await schedule(agent, command="true"), 2)
 
     assert job_store().runs(job) == []
+
+
+async def test_a_job_made_in_one_remote_folder_is_not_run_in_another(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    job = await left_behind(started(host=CommandHost("env", tmp_path / "a")), command="touch made")
+    async with await started(host=CommandHost("env", tmp_path / "b")) as agent:
+        await finished(await schedule(agent, command="true"), 2)
+        assert job not in (await agent.call_tool("list_background_tasks")).value
+    async with await started(host=CommandHost("env", tmp_path / "a")):
+        await finished(job)
+
+    assert list(tmp_path.glob("*/made")) == [tmp_path / "a" / "made"]
+
+
+def test_another_port_user_or_folder_of_an_ssh_host_is_another_place():
+    hosts = [SSHHost("box"), SSHHost("box:2222"), SSHHost("ann@box"), SSHHost("box", "/srv")]
+    labels = [place_label(workplace(".", each)) for each in hosts]
+
+    assert [[b for b in labels if is_same_place(a, b)] for a in labels] == [[a] for a in labels]
+
+
+async def test_a_remote_job_of_the_first_release_which_names_no_folder_still_runs(tmp_path):
+    host, model = CommandHost("env", tmp_path), ScriptedModel(["Done."])
+    job = await left_behind(started(ShellToolSet(host=host), host=host), prompt="Go")
+    old = {"place": "CommandHost('env')", "tools": {"run_command": "CommandHost('env')"}}
+    job_store()._rows("UPDATE jobs SET rights = ? WHERE id = ?", json.dumps(old), job)
+    async with await started(ShellToolSet(host=host), host=host, model=model) as agent:
+        await finished(job)
+        assert (await agent.call_tool("list_background_tasks")).value == [job]
+
+    assert offered(model) == {"run_command"}
+
+
+async def test_a_users_own_run_command_may_have_any_private_name():
+    class Own(ToolSet):
+        _filter = "errors only"
+
+        @tool
+        def run_command(self, command: str) -> str:
+            return self._filter
+
+    async with await started(Own()) as agent:
+        [run] = await finished(await schedule(agent, command="echo hi"))
+
+    assert run.output == "hi"
 
 
 async def test_a_job_runs_as_its_user_and_never_sees_anyones_deps():
