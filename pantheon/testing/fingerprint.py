@@ -65,11 +65,7 @@ def model_label(choice: Any) -> str:
 
 
 async def fingerprint(
-    agent: BaseAgent,
-    *,
-    user: str | None = None,
-    deps: Any = None,
-    found: list[ToolSpec] | None = None,
+    agent: BaseAgent, *, deps: Any = None, found: list[ToolSpec] | None = None
 ) -> Json:
     """Return an agent's `instructions` and `tools`, and what else it sets that shapes a reply.
 
@@ -77,17 +73,13 @@ async def fingerprint(
     any. No model is asked and nothing is stored, but toolsets are set up to learn their tools.
     Those tools, and its delegates', are added to `found`.
     """
-    return await _fingerprint(agent, user, deps, (), [] if found is None else found)
+    return await _fingerprint(agent, deps, (), [] if found is None else found)
 
 
 async def _fingerprint(
-    agent: BaseAgent,
-    user: str | None,
-    deps: Any,
-    callers: tuple[object, ...],
-    found: list[ToolSpec],
+    agent: BaseAgent, deps: Any, callers: tuple[object, ...], found: list[ToolSpec]
 ) -> Json:
-    talk: Conversation = Conversation(agent, user=user, deps=deps, recorded=False)
+    talk: Conversation = Conversation(agent, deps=deps, recorded=False)
     try:
         async with talk._using() as state:
             settings, offer = state.settings, await state.offered()
@@ -102,7 +94,7 @@ async def _fingerprint(
     for spec in specs:
         find = getattr(spec.owner, "_pantheon_agent_settings", None)
         if find and (below := find()).toolbox not in callers:
-            delegates[spec.name] = await _fingerprint(BaseAgent(below), user, deps, callers, found)
+            delegates[spec.name] = await _fingerprint(BaseAgent(below), deps, callers, found)
     more = {
         "model": model_label(settings.model),
         "output": None if settings.output is None else TypedOutput(settings.output).schema,

@@ -17,6 +17,7 @@ from pantheon._runtime.pacing import pauses
 from pantheon.core.errors import FormatError, UsageError
 from pantheon.core.events import ModelResponse, event_from_json
 from pantheon.core.messages import Json, Reply
+from pantheon.hosts.local import write_file
 from pantheon.hosts.locks import lock_file
 from pantheon.session.trace_reader import SEPARATOR, from_yaml, text_of
 from pantheon.session.yaml_text import to_yaml
@@ -113,10 +114,7 @@ class RecordingFile:
                 self._replace(kept)
 
     def _replace(self, entries: Iterable[Entry]) -> None:
-        real = self._path.resolve()
-        draft = real.with_name(f".{real.name}.{os.getpid()}")
-        draft.write_bytes("".join(each.as_document() for each in entries).encode())
-        draft.replace(real)
+        write_file(str(self._path), "".join(each.as_document() for each in entries).encode())
 
     def _stamp(self) -> tuple[int, ...]:
         try:
@@ -134,9 +132,8 @@ class RecordingFile:
             if not (flags & os.O_CREAT or self._path.exists()):
                 yield
                 return
-            if (
-                sys.platform == "win32"
-            ):  # An open file cannot be replaced, so the lock is elsewhere.
+            if sys.platform == "win32":
+                # An open file cannot be replaced, so the lock is elsewhere.
                 name = ascii(os.path.normcase(self._path.resolve()))
                 while not try_lock(lock_file(), name):
                     time.sleep(0.01)

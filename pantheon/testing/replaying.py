@@ -369,9 +369,8 @@ class _Replay(Middleware):
         if setup is None:
             return
         told, tools, before = setup.instructions, request.tools.definitions, setup.definitions
-        if (
-            ASK_FOR_TYPE not in request.instructions
-        ):  # The recorded run had an `output=` of its own.
+        if ASK_FOR_TYPE not in request.instructions:
+            # The recorded run may have had an `output=` of its own.
             told = told.partition(ASK_FOR_TYPE)[0].removesuffix("\n\n")
         if before is None:  # Only the names can be compared.
             now = {each.name: each for each in tools}
