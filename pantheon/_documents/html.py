@@ -14,11 +14,9 @@ from markdownify import MarkdownConverter
 
 from pantheon._documents.html_tables import table_text
 from pantheon._documents.html_tree import Element, parse_html, reduce_to_shown
+from pantheon._documents.notation import shifted
 
 _ATTRIBUTES = {"href", "src", "alt", "lang", "marker"}
-_PLAIN_SCRIPT = "0123456789+-−=()"
-_RAISED = str.maketrans(_PLAIN_SCRIPT, "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁼⁽⁾")
-_LOWERED = str.maketrans(_PLAIN_SCRIPT, "₀₁₂₃₄₅₆₇₈₉₊₋₋₌₍₎")
 # A line's list or heading mark, and its text. Table rows, rules and fences do not match.
 _LINE = re.compile(r"^((?:[ >]|[-:] |#{1,6} |\d+\. )*+)(?!```|\||---)(\S.*)$", re.MULTILINE)
 
@@ -93,14 +91,6 @@ def _around(text: str, mark: Callable[[str], str], lines: int = 0) -> str:
     return before + "```".join(pieces) + after
 
 
-def _script(text: str, sign: str, small: dict[int, int]) -> str:
-    if text.strip(_PLAIN_SCRIPT) == "":
-        return text.translate(small)
-    if text.startswith("[") or text.strip("®™©°*†‡") == "":  # These cannot be misread.
-        return text
-    return f"{sign}({text})"
-
-
 def _indented(text: str, first: str) -> Iterator[str]:
     for number, line in enumerate(text.split("\n")):
         yield first + line if number == 0 else line and " " * len(first) + line
@@ -140,10 +130,10 @@ class _Converter(MarkdownConverter):
         return text if "s" in parent_tags else _around(text, "~~{}~~".format)
 
     def convert_sup(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        return _around(text, lambda core: _script(core, "^", _RAISED))
+        return _around(text, lambda core: shifted(core, 1))
 
     def convert_sub(self, el: Tag, text: str, parent_tags: set[str]) -> str:
-        return _around(text, lambda core: _script(core, "_", _LOWERED))
+        return _around(text, lambda core: shifted(core, -1))
 
     def convert_br(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         return "\n"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from pantheon._documents.html_tree import Element
+from pantheon._documents.notation import table_row
 from pantheon.core.errors import ToolError
 
 _MAX_COLSPAN = 1000  # As in the HTML standard.
@@ -25,9 +26,7 @@ def table_text(table: Element, text_of: Callable[[Element], str]) -> str:
     if names[:1] == ["th"] and "td" in names and grid[0][0] and table[0].get("group") != "head":
         grid.insert(0, [""] * len(grid[0]))
     lines = [grid[0], ["---"] * len(grid[0]), *filter(any, grid[1:])]
-    return "\n".join(
-        "| " + " | ".join(text.replace("|", r"\|") for text in line) + " |" for line in lines
-    )
+    return "\n".join(map(table_row, lines))
 
 
 def _grid(table: Element, text_of: Callable[[Element], str]) -> list[list[str]]:

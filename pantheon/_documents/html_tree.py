@@ -11,6 +11,8 @@ from lxml.etree import LxmlError, iterwalk, strip_elements, strip_tags
 from pantheon._documents.html_code import write_code
 from pantheon._documents.html_styles import apply_styles
 from pantheon._documents.mathml import formula_text
+from pantheon._documents.notation import counter
+from pantheon._documents.sheets import column_name
 from pantheon.core.errors import ToolError
 
 Element: TypeAlias = Any  # lxml has no types.
@@ -40,13 +42,6 @@ _SAME_AS = {
 }
 HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 BLOCKS = {"blockquote", "dd", "div", "dt", "li", "p", "pre", "td", "th", *HEADINGS}
-_ROMAN = list(
-    zip(
-        (1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1),
-        ["m", "cm", "d", "cd", "c", "xc", "l", "xl", "x", "ix", "v", "iv", "i"],
-        strict=True,
-    )
-)
 
 
 def parse_html(html: str) -> Element:
@@ -283,14 +278,7 @@ def _integer(text: str | None, default: int) -> int:
 def _numeral(number: int, style: str | None) -> str:
     if style not in ("a", "A", "i", "I") or not 0 < number < 4000:
         return str(number)
-    text = ""
-    if style in "aA":
-        while number:
-            number, letter = divmod(number - 1, 26)
-            text = chr(ord("a") + letter) + text
-    for value, letters in _ROMAN:
-        times, number = divmod(number, value)
-        text += letters * times
+    text = column_name(number).lower() if style in "aA" else counter(number, "roman")
     return text.upper() if style.isupper() else text
 
 
