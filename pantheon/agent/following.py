@@ -57,6 +57,8 @@ class Following:
 
     def publish(self, log: Log, event: ev.Event) -> None:
         """Pass on an event that was just logged, or that is only shown."""
+        if not (self._lives or self._watchers or self._store):
+            return
         key, is_logged = (log.id, log.user), ev.is_logged(event, log.id)
         if key not in self._lives and key not in self._watchers and (is_logged or not self._store):
             return

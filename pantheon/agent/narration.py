@@ -35,7 +35,7 @@ class Narrator:
     def say(self, text: str) -> None:
         self._spoke = True
         self._send(ev.TextDelta(*self._source, text))
-        if text:
+        if text and self._draft:
             self._read(text)
 
     def thinking(self, text: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
 from dataclasses import replace
 from typing import Any, cast
@@ -119,18 +120,25 @@ async def stream(
     start: Callable[[Listener], Coroutine[Any, Any, object]],
 ) -> AsyncGenerator[ev.Event, None]:
     """Yield what a run gives its watcher. Closing the generator cancels the run."""
-    queue: asyncio.Queue[ev.Event | None] = asyncio.Queue()
+    loop = asyncio.get_running_loop()
+    waiting: deque[ev.Event] = deque()  # It costs less for each piece than an asyncio.Queue.
+    woken = loop.create_future()
 
     def watch(event: ev.Event) -> None:
         # A tool that prints without end must not fill memory while the reader is slow.
-        if not isinstance(event, ev.ToolProgress) or queue.qsize() < _PROGRESS_BACKLOG:
-            queue.put_nowait(event)
+        if len(waiting) < _PROGRESS_BACKLOG or not isinstance(event, ev.ToolProgress):
+            waiting.append(event)
+        if not woken.done():
+            woken.set_result(None)
 
-    task = asyncio.create_task(start(watch))
-    task.add_done_callback(lambda _: queue.put_nowait(None))
+    task = loop.create_task(start(watch))
+    task.add_done_callback(lambda _: woken.done() or woken.set_result(None))
     try:
-        while (event := await queue.get()) is not None:
-            if event.kind == "run-end":
+        while waiting or not task.done():
+            if not waiting:
+                await (woken := asyncio.Future(loop=loop))
+                continue
+            if (event := waiting.popleft()).kind == "run-end":
                 await asyncio.wait([task])  # So that the reader can start the next run at once.
             yield event
         task.result()

@@ -324,14 +324,14 @@ class RunState:
 
     def narrate(self, event: ev.Event) -> None:
         on_text = self.request.options.get("on_text")
-        if isinstance(event, ev.TextDelta) and self.request.delegator:
-            # Where a run's text is taken, its observers get that of its delegates.
-            send = self._notify if self._root().request.options.get("on_text") else self._show
-            send(ev.DelegateText(event.agent, event.session_id, event.text))
-        elif isinstance(event, ev.TextDelta):
+        if type(event) is ev.TextDelta and not self.request.delegator:
             if on_text:
                 on_text(event.text)
             self._show(event)
+        elif type(event) is ev.TextDelta:
+            # Where a run's text is taken, its observers get that of its delegates.
+            send = self._notify if self._root().request.options.get("on_text") else self._show
+            send(ev.DelegateText(event.agent, event.session_id, event.text))
         else:  # Observers get the pieces of a reply only where its text is taken too.
             for_all = on_text or isinstance(event, ev.ModelWaiting)
             self._on_own_loop(self._notify if for_all else self._show, event)

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from concurrent.futures import Future, wait
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult
 
@@ -141,25 +142,38 @@ def proxy_for(url: SplitResult) -> str | None:
     return proxy
 
 
-class _SilenceReports:
-    """While a server sends nothing, tells the run so, each time that the silence has doubled."""
+class _Silence:
+    """Ends a request whose server sends nothing for `timeout` seconds.
 
-    def __init__(self, deadline: asyncio.Timeout, timeout: float, reader: Reader) -> None:
-        self._deadline, self._timeout, self._reader = deadline, timeout, reader
+    Until then it tells the run, each time that the silence has doubled. One timer does both, and a
+    piece of the reply only notes the time, since moving a timer costs as much as reading a piece.
+    """
+
+    def __init__(self, deadline: asyncio.Timeout, timeout: float) -> None:
+        self._deadline, self._timeout = deadline, timeout
         self._loop = asyncio.get_running_loop()
+        self._since = monotonic()
+        self._timer = self._loop.call_later(min(SILENCE_SECONDS, timeout), self._look)
 
-    async def __aenter__(self) -> None:
-        self._timer = self._loop.call_later(SILENCE_SECONDS, self._look)
-
-    async def __aexit__(self, *_: object) -> None:
+    def end(self) -> None:
         self._timer.cancel()
 
+    def begin_again(self) -> None:
+        self._since = monotonic()
+
+    def allow_only(self, seconds: float) -> None:
+        self._timer.cancel()
+        self._deadline.reschedule(self._loop.time() + seconds)
+
     def _look(self) -> None:
-        self._timer = self._loop.call_later(SILENCE_SECONDS, self._look)
-        # Each piece of a reply moves the deadline, so what is left of it measures the silence.
-        left = (self._deadline.when() or 0) - self._loop.time()
-        periods = int((self._timeout - left) / SILENCE_SECONDS + 0.01)
-        if periods.bit_count() == 1 and left > 0 and not self._reader.ended:
+        silent = monotonic() - self._since
+        if (left := self._timeout - silent) <= 0:
+            self.allow_only(0)
+            return
+        periods = int(silent / SILENCE_SECONDS + 0.01)
+        until_next = (periods + 1) * SILENCE_SECONDS - silent
+        self._timer = self._loop.call_later(min(until_next, left), self._look)
+        if periods.bit_count() == 1 and left > SILENCE_SECONDS / 100:
             report_wait(f"The model has sent nothing for {periods * SILENCE_SECONDS:g} s.", left)
 
 
@@ -194,21 +208,21 @@ class HttpClient:
                 signed = await asyncio.wait_for(self._sign(str(url), body), self._timeout)
                 headers = headers.copy()
                 headers.update(signed)
-            async with (
-                self.connections.pool() as session,
-                asyncio.timeout(self._timeout) as deadline,
-                _SilenceReports(deadline, self._timeout, reader),
-                session.post(
-                    url,
-                    data=body if len(body) < _LARGE_BODY else io.BytesIO(body),
-                    headers=headers,
-                    proxy=self._proxy,
-                    allow_redirects=False,  # A redirect would take the key along.
-                ) as response,
-            ):
-                if response.status >= 300:
-                    raise await _http_error(response)
-                await self._receive(response.content, reader, relay, deadline)
+            async with self.connections.pool() as session, asyncio.timeout(None) as deadline:
+                silence = _Silence(deadline, self._timeout)
+                try:
+                    async with session.post(
+                        url,
+                        data=body if len(body) < _LARGE_BODY else io.BytesIO(body),
+                        headers=headers,
+                        proxy=self._proxy,
+                        allow_redirects=False,  # A redirect would take the key along.
+                    ) as response:
+                        if response.status >= 300:
+                            raise await _http_error(response)
+                        await self._receive(response.content, reader, relay, silence)
+                finally:
+                    silence.end()
         except (aiohttp.ClientError, TimeoutError) as error:
             # Not chained: aiohttp's errors carry the request's headers, and so the key.
             failure = self._translate(error)
@@ -226,7 +240,7 @@ class HttpClient:
         content: aiohttp.StreamReader,
         reader: Reader,
         relay: TextRelay,
-        deadline: asyncio.Timeout,
+        silence: _Silence,
     ) -> None:
         # Go by the first bytes: servers mislabel their bodies, and some ignore `stream`.
         chunk = b""
@@ -242,7 +256,6 @@ class HttpClient:
             from pantheon.models.apis import aws_events
 
             events = aws_events.AwsEventParser()
-        now = asyncio.get_running_loop().time
         while True:
             completed = events.feed(chunk) if chunk else events.close()
             for event in completed:
@@ -251,9 +264,10 @@ class HttpClient:
                 return
             if content.total_bytes > MAX_REPLY_BYTES:
                 raise _too_large()
-            # After the last event, wait briefly for the end, to reuse the connection.
-            if completed:
-                deadline.reschedule(now() + (_LINGER_SECONDS if reader.ended else self._timeout))
+            if completed and not reader.ended:
+                silence.begin_again()
+            elif completed and not content.at_eof():  # Wait briefly, to reuse the connection.
+                silence.allow_only(_LINGER_SECONDS)
             chunk = await content.readany()
 
     def _translate(self, error: Exception) -> ModelError:

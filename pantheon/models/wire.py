@@ -83,13 +83,17 @@ class EventParser:
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []
         self._at_start = True
-        self._after_cr = False
+        self._after_cr = self._is_between_events = False
         self._name = b""
         self._data: list[bytes] = []
         self.last_id = b""
 
     def feed(self, chunk: bytes) -> list[ServerEvent]:
         """Return the events that `chunk` completes."""
+        # Most chunks of a live stream are just one event, of one line.
+        is_one_line = chunk.find(b"\n") == len(chunk) - 2 > 6 and b"\r" not in chunk
+        if is_one_line and self._is_between_events and chunk[:6] + chunk[-1:] == b"data: \n":
+            return [ServerEvent("", chunk[6:-2])]
         if not chunk:
             return []
         split_crlf = self._after_cr and chunk.startswith(b"\n")
@@ -102,6 +106,7 @@ class EventParser:
             if self._at_start:
                 lines[0], self._at_start = lines[0].removeprefix(b"\xef\xbb\xbf"), False
         self._unfinished.append(rest)
+        self._is_between_events = lines[-1:] == [b""] and not (rest or self._after_cr)
         return [event for line in lines if (event := self._read(line))]
 
     def close(self) -> list[ServerEvent]:
@@ -192,10 +197,12 @@ class TextRelay:
     def send(self, text: str) -> None:
         if self._on_text is None or not text:
             return
-        text, self._half = self._half + text, ""
-        if "\ud800" <= text[-1] <= "\udbff":  # The other half of this character comes next.
-            text, self._half = text[:-1], text[-1]
-        if text := join_surrogates(text):
+        if self._half or not text.isascii():
+            text, self._half = self._half + text, ""
+            if "\ud800" <= text[-1] <= "\udbff":  # The other half of this character comes next.
+                text, self._half = text[:-1], text[-1]
+            text = join_surrogates(text)
+        if text:
             self.sent += len(text)
             self._on_text(text)
 

@@ -33,6 +33,19 @@ def test_how_the_bytes_are_split_never_changes_the_events(words):
     assert events_of(*(bytes([byte]) for byte in stream)) == events_of(stream)
 
 
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(
+    st.lists(
+        st.sampled_from(
+            [b"data: x\n\n", b"data: \n\n", b"data: x\r\n\n", b"data: x\ny", b"event: e\n", b"x"]
+            + [b"\n", b"\r", b"\n\r", b"data: x\n", b"\xef\xbb\xbf"]
+        )
+    )
+)
+def test_chunks_that_look_like_whole_events_are_read_as_the_joined_stream_is(chunks):
+    assert events_of(*chunks) == events_of(b"".join(chunks))
+
+
 def test_events_follow_the_standard():
     stream = "\ufeffdata: a\u2028\rdata:  b\r\r: hi\nevent: e\nid: 1\ndata:c\r\n\r\ndata: d"
 

@@ -81,7 +81,8 @@ class ChatReader(Reader):
         self.whole = True
 
     def read_event(self, event: Json) -> str:
-        self._read_usage(event.get("x_groq") or event)
+        if "usage" in event or "x_groq" in event:
+            self._read_usage(event.get("x_groq") or event)
         text = ""
         for choice in event.get("choices") or ():
             if choice.get("index"):
@@ -89,6 +90,10 @@ class ChatReader(Reader):
             self._begun = True
             self._read_finish(choice)
             delta = choice.get("delta") or {}
+            if len(delta) == 1 and type(words := delta.get("content")) is str:  # As most are.
+                self._text.append(words)
+                text += words
+                continue
             text += self._read_message(delta)
             for detail in delta.get("reasoning_details") or ():
                 _merge_detail(self._fields.setdefault("reasoning_details", []), detail)
