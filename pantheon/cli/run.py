@@ -15,7 +15,13 @@ from pantheon.agent import describe
 from pantheon.cli import reporting
 from pantheon.cli.flags import add_agent_flags, add_resume_flag, choices_from
 from pantheon.cli.trust import ask_about_trust
-from pantheon.cli.turns import cancelled_by_signals, find_conversation, open_for_command, take_turn
+from pantheon.cli.turns import (
+    cancelled_by_signals,
+    find_conversation,
+    is_stored,
+    open_for_command,
+    take_turn,
+)
 from pantheon.core.errors import UsageError
 from pantheon.core.event_json import usage_to_json
 from pantheon.core.events import ModelResponse, Run, ToolFinished
@@ -47,9 +53,11 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _answer(args: argparse.Namespace) -> int:
-    if args.resume and not re.fullmatch("[0-9a-f]+", args.resume):  # `--resume "And then?"`
-        args.prompt, args.resume = [args.resume, *args.prompt], ""
-    prompt = _prompt(args.prompt)
+    # In `--resume "And then?"`, the value begins the prompt, unless a conversation has that id.
+    may_be_prompt = bool(args.resume) and not re.fullmatch("[0-9a-f]+", args.resume)
+    words = [args.resume, *args.prompt] if may_be_prompt else args.prompt
+    piped = _piped(words)
+    prompt = _prompt(words, piped)
     transcript = None
     if sys.stderr.isatty():
         from rich.console import Console
@@ -72,9 +80,12 @@ def _answer(args: argparse.Namespace) -> int:
 
     async def answer() -> Run:
         async with open_for_command(agent, choices):
-            earlier = None if args.resume is None else await find_conversation(agent, args.resume)
-            session = earlier.id if earlier else None
-            return await cancelled_by_signals(take_turn(agent, prompt, session, watcher))
+            if may_be_prompt and await is_stored(agent, args.resume):
+                start, text = args.resume, _prompt(args.prompt, piped)
+            else:
+                start, text = "" if may_be_prompt else args.resume, prompt
+            session = None if start is None else (await find_conversation(agent, start)).id
+            return await cancelled_by_signals(take_turn(agent, text, session, watcher))
 
     try:
         with contextlib.redirect_stdout(sys.stderr):  # What a tool prints is not the answer.
@@ -92,19 +103,22 @@ def _answer(args: argparse.Namespace) -> int:
     return _exit_code(run, could_ask=describe(agent).approve is not None)
 
 
-def _prompt(words: list[str]) -> str:
+def _prompt(words: list[str], piped: str) -> str:
     asked = " ".join(word for word in words if word != "-")
-    reads = "-" in words or _has_input(wait=not asked)
+    if not (prompt := "\n\n".join(filter(str.strip, [asked, piped]))):
+        raise UsageError('There is no prompt. Give one, as in: pantheon run "What is in here?"')
+    return prompt
+
+
+def _piped(words: list[str]) -> str:
+    reads = "-" in words or _has_input(wait=not any(words))
     data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1) if reads else b""
     if len(data) > _MAX_INPUT_BYTES or is_binary(data):
         raise UsageError(
             "Standard input must be text, of at most 20 MB. Name the file in the prompt instead, "
             "so that the agent reads it with a tool."
         )
-    piped = unix_newlines(decode_text(data)).rstrip("\n")
-    if not (prompt := "\n\n".join(filter(str.strip, [asked, piped]))):
-        raise UsageError('There is no prompt. Give one, as in: pantheon run "What is in here?"')
-    return prompt
+    return unix_newlines(decode_text(data)).rstrip("\n")
 
 
 def _has_input(*, wait: bool) -> bool:

@@ -64,6 +64,11 @@ async def cancelled_by_signals(
             signal.signal(number, handler)
 
 
+async def is_stored(agent: Agent, id: str) -> bool:
+    store = describe(agent).store
+    return store is not None and id.isprintable() and await store.info(id) is not None
+
+
 async def find_conversation(agent: Agent, start: str) -> Session:
     """Return the conversation whose id starts so, or with "" the latest of this folder."""
     store = describe(agent).store
@@ -71,7 +76,7 @@ async def find_conversation(agent: Agent, start: str) -> Session:
     if not start:
         found = await _latest_here(agent)
     else:
-        like = [start] if await store.info(start) else await _ids_from(store, start)
+        like = [start] if await is_stored(agent, start) else await _ids_from(store, start)
         found = [each for each in like if not await is_delegated(store, each)]
     if not found:
         which = f"with the id {start!r}" if start else "to resume in this folder"

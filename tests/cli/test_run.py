@@ -9,7 +9,9 @@ import threading
 import pytest
 import yaml
 
+from pantheon import Agent
 from pantheon.cli import main
+from pantheon.testing import ScriptedModel
 from tests.cli.screen import environment
 from tests.models.server import ModelServer, Raw, say
 from tests.serve import guarded
@@ -74,6 +76,18 @@ def test_resume_goes_on_with_the_last_conversation(server, capsys):
     assert main(["run", "Count"]) == main(["run", "--resume", "Again"]) == 0
 
     assert server.requests[-1]["messages"][-2]["content"] == "One."
+
+
+def test_resume_takes_an_id_that_a_program_chose(server, settings, own_home):
+    settings("store: shared.db")
+    with Agent("shop", model=ScriptedModel(["Ordered."]), store=own_home / "shared.db") as shop:
+        shop.run_sync("Order tea.", session="order-17")
+    server.script += ["Hello.", "Refunded."]
+
+    assert main(["run", "Hi"]) == main(["run", "--resume", "order-17", "Refund it."]) == 0
+
+    said = [each["content"] for each in server.requests[-1]["messages"][-2:]]
+    assert said == ["Ordered.", "Refund it."]
 
 
 @pytest.mark.parametrize(
