@@ -30,6 +30,9 @@ _EXTRAS = {
     "local": ("Other models in this process, on PyTorch", "torch", "transformers"),
     "mcp": ("MCP clients and servers", "mcp"),
     "acp": ("Editors, over ACP", "acp"),
+    "bedrock": ("Models on Amazon Bedrock", "botocore"),
+    "vertex": ("Models on Vertex AI", "google", "google.auth", "requests"),
+    "asgi": ("An agent in your own site", "starlette"),
     "ssh": ("SSHHost", "asyncssh"),
     "postgres": ("Conversations in PostgreSQL", "psycopg"),
     "dask": ("Batches on a cluster", "distributed"),
@@ -98,7 +101,8 @@ def _examine() -> Iterator[Finding]:
         yield _gateway(catalog.settings)
     yield from _toolsets(catalog)
     for extra, (purpose, *modules) in _EXTRAS.items():
-        lack = missing_extra(extra, *modules)
+        # One at a time: looking for `google.auth` raises if there is no `google`.
+        lack = any(missing_extra(extra, each) for each in modules)
         advice = f". {install_advice(extra)}" if lack else ""
         yield Finding("Extras", extra, "missing" if lack else "ok", purpose + advice)
 

@@ -1,9 +1,11 @@
 import json
+import tomllib
 
 import pytest
 
 from pantheon.cli import main
 from pantheon.registry import resolve_toolset
+from tests.support import ROOT
 
 SLOPPY = '''
 from pantheon import ToolSet, tool
@@ -153,6 +155,14 @@ def test_doctor_tells_what_is_missing_from_what_is_broken(printed, settings, mon
     assert "Did you mean 'toolsets'" in findings["settings"]["detail"]
     assert "Set ANTHROPIC_API_KEY" in findings["model"]["detail"]
     assert (findings["bad"]["status"], findings["file-manager"]["status"]) == ("broken", "ok")
+
+
+def test_doctor_knows_every_extra(printed):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+
+    assert extras.keys() - {each["name"] for each in printed("doctor")} == {"all"}
 
 
 def test_doctor_checks_the_gateways_settings(printed, settings):
