@@ -12,6 +12,7 @@ from typing import Any
 
 from pantheon.agent import Agent, describe
 from pantheon.cli import reporting
+from pantheon.config.projects import settings_in
 from pantheon.core.errors import UsageError, did_you_mean
 from pantheon.core.messages import Json, ToolDefinition
 from pantheon.core.text import json_text, printable
@@ -93,7 +94,7 @@ def _report(tools: list[Json], overall: list[str], count: int) -> str:
 
 
 def _specs(target: str) -> list[ToolSpec]:
-    catalog = Catalog()
+    catalog = Catalog(settings_in())
     if not targets.is_target(target) and target in (*catalog.names(), "all"):
         return _offered(Selection(catalog, tuple(catalog.resolve(target))))
     try:

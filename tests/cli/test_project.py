@@ -299,3 +299,10 @@ def test_a_skill_in_the_home_folder_runs_in_the_sandbox_and_cannot_be_changed(
     assert "The skill 'bad'" in capsys.readouterr().err
     assert main(["tools", "call", "load_skill", '{"name": "go"}']) == 0
     assert "Do go." in capsys.readouterr().out
+
+
+def test_check_knows_a_trusted_projects_bundles(project, capsys):
+    project("bundles: {ours: [theirs.py]}")
+
+    assert main(["trust"]) == main(["check", "ours"]) == 0
+    assert "1 tool," in capsys.readouterr().out
