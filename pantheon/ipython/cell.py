@@ -20,6 +20,7 @@ from pantheon.core import events as ev
 from pantheon.core.display import answer_html, remark_html
 from pantheon.core.event_html import pending_html, run_html, steps_html
 from pantheon.core.pending import typed_answer
+from pantheon.core.text import printable
 from pantheon.pipeline.policy import Decision
 
 T = TypeVar("T")
@@ -148,7 +149,7 @@ class Cell:
         self._draw(status, self._progress_html(self._output, status))
 
     def _draw(self, text: str, html: str, *, essential: bool = False) -> None:
-        bundle = {"text/plain": text, "text/html": html}
+        bundle = {"text/plain": printable(text), "text/html": html}
         if self._handle is not None:
             self._handle.update(bundle, raw=True)
         elif self._redraws:

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError as MagicError
+from IPython.utils.process import arg_split
 
 from pantheon._launch.platforms import approving_all
 from pantheon._runtime.loops import block_on, uninterrupted
@@ -29,7 +30,7 @@ def _parse(line: str) -> Namespace:
     for option in ("--model", "--out", "--recording"):
         parser.add_argument(option)
     parser.add_argument("--max-cost", type=float)
-    return parser.parse_args([word.strip("\"'") for word in line.split()])
+    return parser.parse_args([word.strip("\"'") for word in arg_split(line, strict=False)])
 
 
 class AgentMagic:

@@ -70,7 +70,7 @@ def test_a_rerun_cell_takes_the_place_of_its_first_run(notebook):
     )
 
     def cell(prompt, cell_id=None):
-        code = f"%%agent keeper --recording cells.yaml --out run\n{prompt}"
+        code = f"%%agent keeper --recording 'my cells.yaml' --out run\n{prompt}"
         notebook.run(f"get_ipython().run_cell({code!r}, cell_id={cell_id!r});")
         return notebook.run("print(run.content)").text.strip()
 

@@ -243,3 +243,10 @@ def test_a_question_is_answered_in_the_cell_even_with_yes(notebook):
 
     assert any("Which size?" in frame for frame in shown.frames)
     assert notebook.run("run.results[0].content").text == "'M'"
+
+
+def test_a_reply_cannot_control_the_terminal_that_shows_its_plain_text(notebook):
+    notebook.run("script('Hi\\x1b[2J')\nfrom IPython.utils.capture import capture_output")
+    notebook.run(f"with capture_output() as kept: get_ipython().run_cell({ASK.format('')!r})")
+
+    assert notebook.run("print(kept.outputs[-1].data['text/plain'])").text == "Hi\\x1b[2J\n"
