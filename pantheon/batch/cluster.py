@@ -232,4 +232,4 @@ def _with_our_rules(job: Job) -> Job:
         sandbox=choices.sandbox or settings.sandbox,
         disabled_toolsets=(*choices.disabled_toolsets, *disabled),
     )
-    return replace(job, agent=choices, rules=rules)
+    return replace(job, agent=choices, rules=rules, max_cost=settings.max_cost)

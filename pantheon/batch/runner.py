@@ -42,6 +42,7 @@ class Job:
         output: A type for the answers, or its `module:name`.
         limits: Fields of the agent's settings to replace, such as `max_turns`.
         rules: The policy of the settings where the command was given, if that is elsewhere.
+        max_cost: Likewise, their limit on cost.
     """
 
     agent: Agent | str | Choices
@@ -50,6 +51,7 @@ class Job:
     output: Any = None
     limits: dict[str, float] = field(default_factory=dict)
     rules: dict[str, list[str]] = field(default_factory=dict)
+    max_cost: float | None = None
 
     def make_agent(self) -> Agent:
         """Return an agent that never waits for approval. Close it when done."""
@@ -74,13 +76,14 @@ class Job:
         policy = dict(settings.policy)
         for key, names in self.rules.items():
             policy[key] = (*policy.get(key, ()), *map(Name, names))
+        costs = [each for each in (settings.max_cost, self.max_cost) if each is not None]
         return platform_agent(
             "batch",
             choices,
             workspace=lambda _: current_workspace.get() or Path(),
             without_model="embedded",
             store=False,
-            settings=replace(settings, policy=policy),
+            settings=replace(settings, policy=policy, max_cost=min(costs, default=None)),
             **changes,
         )
 

@@ -127,6 +127,13 @@ async def test_one_cluster_serves_batch_after_batch(tmp_path, cluster, own_home)
         await run_batch(f"{tmp_path}/mine.py", ["hi"], tmp_path / "broken", scheduler=address)
     assert rows(tmp_path / "broken") == []
 
+    # Our limit on cost holds there, which a model with no price cannot be kept to.
+    (own_home / "config.yaml").write_text("max_cost: 1\n")
+    tasks = write_tasks(tmp_path, ["hi"])
+    with batch(tasks, tmp_path / "dear", "--scheduler", address, stderr=subprocess.PIPE) as process:
+        assert "max_cost" in process.communicate()[1]
+    assert rows(tmp_path / "dear") == []
+
     # Our policy holds there; and when the scheduler goes, what was recorded stays.
     (own_home / "config.yaml").write_text("policy:\n  deny: [write]\n")
     tasks = write_tasks(tmp_path, [ask("save", text="x"), ask("nap", seconds=600)])
