@@ -15,7 +15,7 @@ from pantheon.batch.runner import Job
 from pantheon.batch.scoring import UNNAMED, Score, Scores
 from pantheon.cli import reporting
 from pantheon.cli.flags import add_agent_flags, choices_from
-from pantheon.cli.turns import cancelled_by_signals
+from pantheon.cli.signals import cancelled_by_signals
 from pantheon.core.errors import UsageError
 from pantheon.core.text import json_text, printable
 

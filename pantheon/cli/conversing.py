@@ -23,8 +23,9 @@ from pantheon.cli.chat_commands import HELP, obey, resume, run_own_command
 from pantheon.cli.mentions import ChatCompleter, command_in
 from pantheon.cli.open_chat import SHORT_ID, OpenChat, Screen
 from pantheon.cli.reporting import described
+from pantheon.cli.signals import cancelled_by_signals
 from pantheon.cli.transcript import ACCENT
-from pantheon.cli.turns import cancelled_by_signals, find_conversation
+from pantheon.cli.turns import find_conversation
 from pantheon.core.text import printable
 from pantheon.toolsets.automation import JobResult
 

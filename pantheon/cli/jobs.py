@@ -10,10 +10,10 @@ from pantheon._jobs.records import Job
 from pantheon._jobs.store import JobStore
 from pantheon._launch.platforms import Choices, jobs_location, platform_agent
 from pantheon.cli.reporting import DONE, say
+from pantheon.cli.signals import run_until_stopped
 from pantheon.config.settings import load_settings
 from pantheon.core.errors import UsageError
 from pantheon.core.text import json_text, printable
-from pantheon.serve.process import run_until_stopped
 from pantheon.session.databases import location_of
 
 

@@ -14,9 +14,9 @@ from pantheon._launch.platforms import platform_agent
 from pantheon.agent import describe
 from pantheon.cli import reporting
 from pantheon.cli.flags import add_agent_flags, add_resume_flag, choices_from
+from pantheon.cli.signals import cancelled_by_signals
 from pantheon.cli.trust import ask_about_trust
 from pantheon.cli.turns import (
-    cancelled_by_signals,
     find_conversation,
     is_stored,
     open_for_command,

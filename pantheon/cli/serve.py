@@ -10,11 +10,12 @@ from pantheon._runtime.lazy import require_extra
 from pantheon.agent import Agent
 from pantheon.cli.flags import add_agent_flags, choices_from
 from pantheon.cli.reporting import DONE, say
+from pantheon.cli.signals import run_until_stopped
 from pantheon.config.projects import settings_in
 from pantheon.core.errors import UsageError
 from pantheon.registry.targets import load_agent
 from pantheon.serve.guards import LOOPBACK, TOKEN_VARIABLE, Guards
-from pantheon.serve.process import Wire, claim_stdio, run_until_stopped
+from pantheon.serve.process import Wire, claim_stdio
 
 _MCP_PORT = 8765
 _WEB_PORT = 8700

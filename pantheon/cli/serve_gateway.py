@@ -4,13 +4,13 @@ import argparse
 import asyncio
 import contextlib
 import logging
-import signal
 from collections.abc import Iterator
 
 from pantheon._jobs.store import JobStore
 from pantheon._launch.platforms import Choices, jobs_location, platform_agent
 from pantheon.cli.flags import add_agent_flags, choices_from
 from pantheon.cli.reporting import DONE, say
+from pantheon.cli.signals import stop_event
 from pantheon.config.projects import settings_in
 from pantheon.config.settings import load_settings
 from pantheon.core.text import printable
@@ -54,28 +54,11 @@ async def _serve(choices: Choices) -> None:
                 settings=settings,
             )
             agents[channel] = await stack.enter_async_context(agent)
-        stop = stack.enter_context(_stop_signal())
+        stop = stack.enter_context(stop_event())
         async with serving(agents, limits, folder, choices):
             log.info("Serving %s.", ", ".join(channel.platform for channel in channels))
             await stop.wait()
             log.info("Stopping. Runs get %g s to end; signal again to skip.", limits.drain_seconds)
-
-
-@contextlib.contextmanager
-def _stop_signal() -> Iterator[asyncio.Event]:
-    """Yield an event that SIGTERM or Ctrl-C sets. A second signal cuts the draining short."""
-    loop, task, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
-
-    def on_signal() -> None:
-        if stop.is_set() and task is not None:
-            task.cancel()
-        stop.set()
-
-    with contextlib.ExitStack() as stack:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            before = signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
-            stack.callback(signal.signal, number, before)
-        yield stop
 
 
 async def _manage_people(args: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from pantheon.cli import reporting
 from pantheon.cli.flags import add_agent_flags, choices_from
+from pantheon.cli.signals import cancelled_by_signals
 from pantheon.config.projects import settings_in
 from pantheon.config.settings import PLATFORMS, settings_path
 from pantheon.core.errors import UsageError, did_you_mean
@@ -106,7 +107,7 @@ def _bundles(args: argparse.Namespace) -> int:
 
 def _call(args: argparse.Namespace) -> int:
     from pantheon._launch.platforms import platform_agent
-    from pantheon.cli.turns import cancelled_by_signals, open_for_command
+    from pantheon.cli.turns import open_for_command
 
     if args.toolsets is None and args.agent is None:
         args.toolsets = [_holder_of(args.name)]

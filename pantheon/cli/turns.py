@@ -1,12 +1,9 @@
-"""Running one turn of a conversation from a terminal."""
+"""A terminal's conversations: finding one, its folder, and its turns."""
 
-import asyncio
 import contextlib
 import os
-import signal
-import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any
 
 from pantheon._jobs.front_ends import keep_jobs
 from pantheon._launch.platforms import Choices, watching
@@ -16,8 +13,6 @@ from pantheon.core.errors import UsageError
 from pantheon.core.events import Event, ModelRequest, ModelWaiting, OwnKey, Rewound, Run, StateSaved
 from pantheon.core.text import printable, well_formed
 from pantheon.session.store import Store, is_delegated
-
-T = TypeVar("T")
 
 _FOLDER = OwnKey("pantheon.folder")
 _PAGE = 20
@@ -43,25 +38,6 @@ async def take_turn(
 def _report_wait(event: Event) -> None:
     if isinstance(event, ModelWaiting) and (event.attempt or event.seconds):  # Others are logged.
         reporting.say(printable(str(event)))
-
-
-async def cancelled_by_signals(
-    work: Coroutine[Any, Any, T], signals: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM)
-) -> T:
-    """Await `work`. Ctrl-C cancels it alone, so the caller can clean up or go on."""
-    task, loop = asyncio.create_task(work), asyncio.get_running_loop()
-    if threading.current_thread() is not threading.main_thread():
-        return await task
-
-    def cancel(*_: object) -> None:
-        loop.call_soon_threadsafe(task.cancel)
-
-    before = {number: signal.signal(number, cancel) for number in signals}
-    try:
-        return await task
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 async def is_stored(agent: Agent, id: str) -> bool:

@@ -1,12 +1,10 @@
-"""A server's process: its version, its stop signals, and its standard input and output."""
+"""A server's process: its version, and its standard input and output."""
 
 import asyncio
 import contextlib
 import os
-import signal
 import sys
 import threading
-from collections.abc import Coroutine
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -22,22 +20,6 @@ def own_version() -> str:
         return version("pantheon-harness")
     except PackageNotFoundError:  # It runs from a checkout that was never installed.
         return "0"
-
-
-def run_until_stopped(server: Coroutine[Any, Any, None]) -> None:
-    """Run `server`. SIGTERM and SIGHUP cancel it as Ctrl-C does, so that it cleans up."""
-
-    async def watched() -> None:
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
-        assert task is not None
-        with contextlib.suppress(NotImplementedError):  # Windows has no such handlers.
-            for name in ("SIGTERM", "SIGHUP"):
-                if signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:
-                    loop.add_signal_handler(getattr(signal, name), task.cancel)
-        await server
-
-    with contextlib.suppress(asyncio.CancelledError):
-        asyncio.run(watched())
 
 
 @dataclass(frozen=True, slots=True)
