@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError as MagicError
-from IPython.utils.process import arg_split
+from IPython.utils.process import arg_split  # type: ignore[attr-defined]
 
 from pantheon._launch.platforms import approving_all
 from pantheon._runtime.loops import block_on, uninterrupted
