@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeAlias, TypeVar
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 from pantheon._jobs.receipts import UNSAVED
 from pantheon._jobs.records import Job, JobResult, Status
@@ -65,7 +65,6 @@ class Scheduler:
         self._slots = asyncio.Semaphore(_MAX_IN_ALL)
         self._users_slots = WeakValueDictionary[str | None, asyncio.Semaphore]()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._cancelled: WeakSet[asyncio.Task[Any]] = WeakSet()
         self._offers: dict[str, asyncio.Task[bool]] = {}
         self._by_job: dict[str, asyncio.Task[None]] = {}
         self._not_ours: set[str] = set()
@@ -80,7 +79,8 @@ class Scheduler:
         """End every run. Each counts as missed, so it is made again."""
         self._store.hurry()
         for task in self._tasks:
-            self._cancel(task)
+            if not task.cancelling():
+                task.cancel()
         if self._tasks:
             await uninterrupted(asyncio.wait(self._tasks))
 
@@ -90,16 +90,6 @@ class Scheduler:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
-
-    def _cancel(self, task: asyncio.Task[Any]) -> None:
-        if task not in self._cancelled:
-            self._cancelled.add(task)
-            task.cancel()
-
-    def _raise_if_cancelled(self) -> None:
-        """When work that is `uninterrupted` fails, its error takes the place of a cancel."""
-        if asyncio.current_task() in self._cancelled:
-            raise asyncio.CancelledError
 
     async def _repeat(self, step: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -112,7 +102,7 @@ class Scheduler:
     async def _follow_store(self) -> None:
         active = await in_thread(self._store.active_ids)
         for job_id in self._by_job.keys() - active:
-            self._cancel(self._by_job.pop(job_id))
+            self._by_job.pop(job_id).cancel()
             lent_guards.pop(job_id, None)
         for job_id in active - self._by_job.keys():
             self._by_job[job_id] = self._spawn(self._run_when_due, job_id)
@@ -149,7 +139,6 @@ class Scheduler:
             yield await uninterrupted(in_thread(held.enter_context, self._store.claim(name)))
         finally:
             await uninterrupted(in_thread(held.close))
-            self._raise_if_cancelled()
 
     async def _serve(self, job_id: str, claim: Lock) -> None:
         """Run a job until its next run is far off, or the claim is lost."""
@@ -238,13 +227,15 @@ class Scheduler:
 
     async def _until_saved(self, job_id: str, save: Callable[[int], None]) -> None:
         """Record work that is done, repeating only the write. `save` gets the count of failures."""
+        task = asyncio.current_task()
         for failures, pause in enumerate(pauses(_LOOK_SECONDS, _LONGEST_SAVING_PAUSE_SECONDS)):
             try:
                 await uninterrupted(in_thread(save, failures))
                 return
             except PantheonError as error:
                 self._warn_once(f"The job {job_id} waits until its work can be recorded", error)
-                self._raise_if_cancelled()
+                if task and task.cancelling():
+                    raise asyncio.CancelledError from error
             await asyncio.sleep(pause)
 
     async def _deliver_results(self) -> None:

@@ -143,10 +143,9 @@ async def uninterrupted(work: Awaitable[T]) -> T:
             await asyncio.wait([task])
         except asyncio.CancelledError as error:
             cancelled = error
-    result = task.result()
-    if cancelled is not None:
-        raise cancelled
-    return result
+    if cancelled is not None:  # It wins over a failure, which a caller might catch and go on from.
+        raise cancelled from None if task.cancelled() else task.exception()
+    return task.result()
 
 
 async def together(coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:

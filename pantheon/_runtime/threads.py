@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
@@ -19,6 +20,16 @@ _STALL_SECONDS = 1
 
 working_for: ContextVar[str] = ContextVar("working_for", default="")
 """A name for the jobs that this context starts, by which `abandoned` counts them."""
+
+
+class Unstoppable(asyncio.Future[None]):
+    """A task that is cancelled while it awaits this gets the cancel only once this is done."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
+
+    def give_up(self) -> None:
+        super().cancel()
 
 
 class Workers:
@@ -52,9 +63,14 @@ class Workers:
     ) -> "asyncio.Future[T]":
         """Call `function` in a thread, with the caller's context variables."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self.fulfil(future, partial(function, *args, **kwargs))
+        return future
+
+    def fulfil(self, future: "asyncio.Future[T]", call: Callable[[], T]) -> None:
+        """As `run`, for a future of the caller's making."""
         context = copy_context()
         context.run(_awaited.set, future)
-        job = (future, lambda: context.run(function, *args, **kwargs))
+        job = (future, partial(context.run, call))
         with self._lock:
             self._names[future] = working_for.get()
             if self._threads < len(self._names):
@@ -67,7 +83,6 @@ class Workers:
             self._jobs.put(job)
         else:
             self._finish(*job)
-        return future
 
     def abandoned(self, name: str, at_least: int) -> bool:
         """Say whether so many jobs called `name` still run, though their callers have given up."""

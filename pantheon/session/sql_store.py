@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
-from pantheon._runtime.threads import Workers
+from pantheon._runtime.threads import Unstoppable, Workers
 from pantheon.core.errors import SessionError, UsageError
 from pantheon.core.event_json import event_to_json
 from pantheon.core.events import Event
@@ -58,6 +58,12 @@ class Lane:
         # Marks an error as seen, since after a cancel nobody else looks at it.
         outcome.add_done_callback(lambda done: done.cancelled() or done.exception())
         return asyncio.shield(outcome)
+
+    def start_write(self, job: Callable[[SqlLog], None]) -> Unstoppable:
+        """Queue a job, which only `give_up` skips, or stops from waiting for a lock."""
+        write = Unstoppable()
+        self._worker.fulfil(write, lambda: self._attempt(job, write.cancelled))
+        return write
 
     def _attempt(self, job: Callable[[SqlLog], T], is_abandoned: Callable[[], bool]) -> T:
         with self._lock:
@@ -117,6 +123,12 @@ class SqlStore:
         named = {_checked("An artifact's name", name): text for name, text in artifacts.items()}
         texts = [_as_text(event) for event in events]
         await self._lane(events[0].session_id).run(SqlLog.append, events, texts, named)
+
+    def _pantheon_start_append(self, events: Sequence[Event]) -> Unstoppable:
+        """Begin `append_all` at once. A run can then wait out a cancel with no task of its own."""
+        texts = [_as_text(event) for event in events]
+        lane = self._lane(events[0].session_id)
+        return lane.start_write(lambda log: log.append(events, texts, {}))
 
     async def read(self, session_id: str, start: int = 0) -> list[Event]:
         return await self._reader(session_id).run(SqlLog.read, session_id, start)

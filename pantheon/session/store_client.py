@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import Any, TypeVar
 
+from pantheon._runtime.loops import uninterrupted
 from pantheon.core.errors import SessionError
 from pantheon.core.events import Event
 from pantheon.session.store import DELEGATED, Owner, SessionInfo, Store, holder, is_delegated
@@ -40,6 +41,17 @@ class Patience:
     def is_over(self) -> bool:
         return self.is_cancelled() or self._is_stopped() or monotonic() > self._deadline
 
+    def give_up(self) -> BaseException:
+        """Return what a wait that was given up raises."""
+        self.has_given_up = True
+        if self.is_cancelled():
+            return asyncio.CancelledError()
+        return _GaveUpError(
+            "The run was stopped or ran out of time while its store did not answer. Another "
+            "program may have it locked. When it answers again, resume the conversation, or "
+            "send the prompt again if it was not saved."
+        )
+
     def end(self) -> None:
         """Let go of the run. Tasks that it started still find this object in their context."""
         self._task, self._deadline, self._is_stopped = None, math.inf, bool
@@ -70,12 +82,14 @@ class StoreClient:
 
     Attributes:
         doubtful: Conversations with a write that failed, and that may have been stored anyway.
+        answers: How many requests the store has answered.
     """
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self.doubtful: set[str] = set()
-        self._answers = 0
+        self.answers = 0
+        self._start_append: Callable[..., Any] | None = self._ability("_pantheon_start_append")
 
     async def acquire(self, session_id: str, *, agent: str, user: str | None) -> SessionInfo:
         return await self._wait(self.store.acquire(session_id, agent=agent, user=user))
@@ -89,6 +103,32 @@ class StoreClient:
 
     async def append(self, event: Event) -> None:
         await self._write(event.session_id, self.store.append(event))
+
+    async def commit(self, events: Sequence[Event], then: Callable[[Event], object]) -> None:
+        """Store events, in one transaction if the store has those, and pass each on once stored.
+
+        A cancel waits for both steps, or it would leave memory behind the store.
+        """
+        if self._start_append is None:
+            await uninterrupted(self._commit_by_steps(events, then))
+            return
+        write, token, waiter = None, holder.set(self), patience.get()
+        try:
+            write = self._start_append(events)
+            with _Watch(self, waiter, write.give_up):
+                await write
+        except asyncio.CancelledError:
+            if waiter is not None and write is not None and write.cancelled():
+                raise waiter.give_up() from None
+            raise
+        finally:
+            holder.reset(token)
+            if write is None or not write.done() or write.cancelled() or write.exception():
+                self.doubtful.add(events[0].session_id)
+            else:
+                self.answers += 1
+                for event in events:
+                    then(event)
 
     async def append_all(self, events: Sequence[Event], artifacts: Mapping[str, str]) -> None:
         """Without the store's help this takes many steps, and the last event is the last step."""
@@ -193,6 +233,16 @@ class StoreClient:
     def _ability(self, name: str) -> Callable[..., Awaitable[Any]] | None:
         return getattr(self.store, name) if has_ability(self.store, name) else None
 
+    async def _commit_by_steps(
+        self, events: Sequence[Event], then: Callable[[Event], object]
+    ) -> None:
+        if are_stored := len(events) > 1 and has_ability(self.store, "append_all"):
+            await self.append_all(events, {})
+        for event in events:
+            if not are_stored:  # Another's event, or a failure, may come between two.
+                await self.append(event)
+            then(event)
+
     async def _remove_half_copy(self, info: SessionInfo) -> None:
         with contextlib.suppress(SessionError):  # It is still being written.
             now = await self.acquire(info.id, agent=info.agent, user=info.user)
@@ -214,43 +264,50 @@ class StoreClient:
         try:
             waiter = patience.get()
             answer = await (work if waiter is None else self._wait_patiently(work, waiter))
-            self._answers += 1
+            self.answers += 1
             return answer
         finally:
             holder.reset(token)
 
     async def _wait_patiently(self, work: Awaitable[T], waiter: Patience) -> T:
-        """Give up once patience is over and the store is silent. A busy store gets longer."""
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        # Ticks are counted, not timed, so that a blocked event loop is not taken for silence.
-        def tick(total: int, silent: int, answers: int) -> None:
-            nonlocal timer
-            silent = silent + 1 if answers == self._answers else 0
-            is_stuck = waiter.has_given_up or silent >= _SILENT_TICKS or total >= _MOST_TICKS
-            if is_stuck and waiter.is_over():
-                clock.reschedule(0)
-            else:
-                timer = loop.call_later(_TICK_SECONDS, tick, total + 1, silent, self._answers)
-
-        timer = loop.call_later(_TICK_SECONDS, tick, 1, 0, self._answers)
         try:
             async with asyncio.timeout(None) as clock:
-                return await work
+                with _Watch(self, waiter, lambda: clock.reschedule(0)):
+                    return await work
         except TimeoutError:
             if not clock.expired():
                 raise
-            waiter.has_given_up = True
-            if waiter.is_cancelled():
-                raise asyncio.CancelledError from None
-            raise _GaveUpError(
-                "The run was stopped or ran out of time while its store did not answer. Another "
-                "program may have it locked. When it answers again, resume the conversation, or "
-                "send the prompt again if it was not saved."
-            ) from None
-        finally:
-            timer.cancel()
+            raise waiter.give_up() from None
+
+
+class _Watch:
+    """Calls `give_up` once patience is over and the store is silent. A busy store gets longer."""
+
+    def __init__(
+        self, client: StoreClient, waiter: Patience | None, give_up: Callable[[], object]
+    ) -> None:
+        self._client, self._waiter, self._give_up = client, waiter, give_up
+
+    def __enter__(self) -> None:
+        self._look_later(0, 0)
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+
+    def _look_later(self, total: int, silent: int) -> None:
+        seen = (total + 1, silent, self._client.answers)
+        self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._look, *seen)
+
+    # Ticks are counted, not timed, so that a blocked event loop is not taken for silence.
+    def _look(self, total: int, silent: int, answers: int) -> None:
+        if (waiter := self._waiter) is None:
+            return
+        silent = silent + 1 if answers == self._client.answers else 0
+        is_stuck = waiter.has_given_up or silent >= _SILENT_TICKS or total >= _MOST_TICKS
+        if is_stuck and waiter.is_over():
+            self._give_up()
+        else:
+            self._look_later(total, silent)
 
 
 def has_ability(store: Store, name: str) -> bool:
