@@ -23,6 +23,8 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
+exclude_docs: "*.py"
+
 plugins:
   - search
   - mkdocstrings:
@@ -30,6 +32,7 @@ plugins:
         python:
           paths: [.]
           options:
+            extensions: [docs/records_in_reference.py]
             heading_level: 3
             show_root_toc_entry: false
             show_source: false

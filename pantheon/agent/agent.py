@@ -16,7 +16,6 @@ from pantheon._runtime.loops import block_on, running_loop, uninterrupted
 from pantheon.agent import runs, sessions
 from pantheon.agent.access import Access
 from pantheon.agent.conversation import Conversation
-from pantheon.agent.delegation import Delegate, Terms
 from pantheon.agent.handoffs import Handoff, handoffs_to
 from pantheon.agent.logs import new_id
 from pantheon.agent.prompts import PromptLike
@@ -480,6 +479,8 @@ class Agent(BaseAgent, Generic[Output]):
             follow_ups: Add the tool `<name>_follow_up`, which asks more about an earlier task.
             **options: Those of `@tool`.
         """
+        from pantheon.agent.delegation import Delegate, Terms
+
         check_options(options)
         instructions = self._pantheon_base.instructions
         about = instructions if isinstance(instructions, str) else ""

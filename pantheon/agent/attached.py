@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pantheon._runtime.loops import await_if_needed
 from pantheon.core.errors import UsageError
+from pantheon.core.records import record
 from pantheon.toolset.annotations import signature_of
 from pantheon.toolset.base import Source, ToolSet, declared_specs
 from pantheon.toolset.context import Context
@@ -16,7 +17,7 @@ from pantheon.toolset.saved import saved_fields
 from pantheon.toolset.spec import ToolSpec
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Attachment:
     """A toolset under its name. Unless it is `shared`, each conversation makes its own.
 

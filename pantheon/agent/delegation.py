@@ -7,7 +7,7 @@ import json
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pantheon._runtime.loops import on_background_loop
@@ -21,6 +21,7 @@ from pantheon.agent.state import RunRequest, RunState
 from pantheon.core.errors import Blocked, ToolError, did_you_mean
 from pantheon.core.events import Run
 from pantheon.core.messages import Json, Prompt
+from pantheon.core.records import record
 from pantheon.core.text import well_formed
 from pantheon.pipeline.handles import call_text
 from pantheon.pipeline.invocation import Paused
@@ -40,7 +41,7 @@ MAX_DEPTH = 8
 _IN_BACKGROUND = " It works in the background while you go on, and its report comes as a notice."
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Terms:
     """The arguments of `as_tool` that are not those of `@tool`."""
 

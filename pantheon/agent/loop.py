@@ -1,6 +1,6 @@
 """The loop: ask the model, run its calls, and repeat until it answers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -11,9 +11,10 @@ from pantheon.agent.state import RunState
 from pantheon.core.errors import ContextOverflowError, ToolError
 from pantheon.core.events import Limit, ModelResponse, Status, ToolFinished
 from pantheon.core.messages import Reply, ToolResult
+from pantheon.core.records import record
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Stop:
     """Why the loop ended. `result` is that of the final tool which gave the `output`."""
 

@@ -124,15 +124,18 @@ async def stream(
     waiting: deque[ev.Event] = deque()  # It costs less for each piece than an asyncio.Queue.
     woken = loop.create_future()
 
+    def wake(_: object = None) -> None:
+        if not woken.done():
+            woken.set_result(None)
+
     def watch(event: ev.Event) -> None:
         # A tool that prints without end must not fill memory while the reader is slow.
         if len(waiting) < _PROGRESS_BACKLOG or not isinstance(event, ev.ToolProgress):
             waiting.append(event)
-        if not woken.done():
-            woken.set_result(None)
+            wake()
 
     task = loop.create_task(start(watch))
-    task.add_done_callback(lambda _: woken.done() or woken.set_result(None))
+    task.add_done_callback(wake)
     try:
         while waiting or not task.done():
             if not waiting:

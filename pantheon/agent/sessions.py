@@ -4,7 +4,7 @@ import contextlib
 import heapq
 import io
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from pantheon._runtime.loops import uninterrupted
 from pantheon.agent.logs import Logs, check_name
@@ -13,6 +13,7 @@ from pantheon.agent.waiting_prompts import waiting_prompt
 from pantheon.core import events as ev
 from pantheon.core.errors import FormatError, SessionError, UsageError
 from pantheon.core.messages import Message, Usage
+from pantheon.core.records import record
 from pantheon.core.text import shorten
 from pantheon.session.log import Log
 from pantheon.session.store import Owner, SessionInfo, SessionStatus, parent_id
@@ -21,7 +22,7 @@ _PAGE = 500
 _FORKED = "This conversation was copied while the call ran. Only the original has its result."
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Session:
     """A conversation as it stood when it was read.
 

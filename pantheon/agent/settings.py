@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
 
@@ -13,6 +13,7 @@ from pantheon.agent.resources import Resources
 from pantheon.agent.toolbox import Toolbox
 from pantheon.core.errors import UsageError, did_you_mean
 from pantheon.core.messages import Sampling
+from pantheon.core.records import record
 from pantheon.core.sampling import checked_sampling
 from pantheon.models.choice import ModelChoice
 from pantheon.pipeline.budget import DEFAULT_TURNS
@@ -58,7 +59,7 @@ class RunOptions(OptionsBesideOutput, total=False):
     output: Any
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Settings:
     """An agent's arguments, as an override, a run's options or a caller may have changed them.
 

@@ -9,7 +9,7 @@ import logging
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import field
 from os import urandom
 from typing import Any, TypeVar
 
@@ -31,6 +31,7 @@ from pantheon.core.messages import (
     ToolCall,
     ToolResult,
 )
+from pantheon.core.records import record
 from pantheon.core.text import well_formed
 from pantheon.models.protocol import Model
 from pantheon.pipeline.approval import Gate
@@ -56,7 +57,7 @@ _NO_OFFER, _NO_MIDDLEWARE = Offer({}, {}, {}), Chain(())
 _ANY_ANSWER = Answers(None, None)
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class RunRequest:
     """What to run: a `prompt`, or with `decisions`, whatever the conversation has left to do.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -11,6 +11,7 @@ from pantheon.agent.agent import Agent
 from pantheon.agent.resources import IDLE_SECONDS
 from pantheon.agent.settings import BaseAgent, CallOptions, Settings, check_keywords
 from pantheon.agent.toolbox import Toolbox
+from pantheon.core.records import record
 from pantheon.models.choice import ModelChoice
 from pantheon.models.prices import require_price
 from pantheon.models.protocol import Model
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from pantheon.session.store import Store
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class AgentInfo:
     """An agent's arguments, as they hold in the current context. The store is an open `Store`."""
 

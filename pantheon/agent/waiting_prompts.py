@@ -1,10 +1,10 @@
 """Prompts that a run took and did not add to the history, since toolsets are set up first."""
 
-from dataclasses import dataclass
 from itertools import filterfalse
 
 from pantheon.core import events as ev
 from pantheon.core.messages import Prompt
+from pantheon.core.records import record
 from pantheon.session.log import Log, is_direct
 
 _KEY = "prompt.waiting"
@@ -15,7 +15,7 @@ _MEANWHILE = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class WaitingPrompt:
     """`prompt` is None if it was lost. `is_screened` says whether middleware has seen it."""
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from time import time as now
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from pantheon.core.errors import UsageError
-from pantheon.core.event_html import run_html
 from pantheon.core.event_json import Ending as Ending
 from pantheon.core.event_json import event_to_json, read_event
 from pantheon.core.generic import Generic, Output
@@ -27,6 +26,7 @@ from pantheon.core.pending import ApprovalQuestion as ApprovalQuestion
 from pantheon.core.pending import Grant as Grant
 from pantheon.core.pending import PendingCall as PendingCall
 from pantheon.core.pending import word_question as word_question
+from pantheon.core.records import record
 
 Status: TypeAlias = Literal["done", "paused", "limit", "blocked", "cancelled"]
 Limit: TypeAlias = Literal["turns", "tokens", "seconds", "cost", "reply"]
@@ -39,7 +39,7 @@ class _Exportable:
     _export: Callable[..., None]
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Run(_Exportable, Generic[Output]):
     """What one `run`, `chat` or `resume` did.
 
@@ -95,10 +95,12 @@ class Run(_Exportable, Generic[Output]):
         return self.content
 
     def _repr_html_(self) -> str:
+        from pantheon.core.event_html import run_html
+
         return run_html(self)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Event:
     """Something that happened in a conversation. `kind` names it in JSON and in traces."""
 
@@ -113,7 +115,7 @@ class Event:
         return event_to_json(self)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class RunStarted(Event):
     """A run began. `parent` is the id of the call that delegated it, if one did.
 
@@ -131,7 +133,7 @@ class RunStarted(Event):
     prompt: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Setup(Event):
     """The instructions and tools that the model gets from here on.
 
@@ -144,7 +146,7 @@ class Setup(Event):
     definitions: tuple[ToolDefinition, ...] | None = field(default=None, repr=False, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ModelRequest(Event):
     """The user added a prompt."""
 
@@ -152,7 +154,7 @@ class ModelRequest(Event):
     prompt: Prompt
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class HistoryGiven(Event):
     """The conversation began from these OpenAI chat messages. None of their calls ran here."""
 
@@ -160,7 +162,7 @@ class HistoryGiven(Event):
     messages: tuple[Json, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Notice(Event):
     """Pantheon told the model something, such as that a toolset lost its state."""
 
@@ -168,7 +170,7 @@ class Notice(Event):
     content: str
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Steered(Event):
     """The user said something to a run in progress. The model reads it at its next request."""
 
@@ -176,7 +178,7 @@ class Steered(Event):
     content: str
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ModelResponse(Event):
     """The model replied, `seconds` after it was asked."""
 
@@ -185,7 +187,7 @@ class ModelResponse(Event):
     seconds: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ApprovalRequested(Event):
     """A call waits for a decision. `basis` is Pantheon's note of what must still hold by then."""
 
@@ -194,7 +196,7 @@ class ApprovalRequested(Event):
     basis: Json | None = field(default=None, repr=False, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ApprovalDecided(Event):
     """A person approved or denied a call. `args` is set if they changed the arguments.
 
@@ -212,7 +214,7 @@ class ApprovalDecided(Event):
     grants: tuple[Grant, ...] = field(default=(), repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ToolStarted(Event):
     """A call passed every check and is about to run. A store holds this before it does.
 
@@ -225,7 +227,7 @@ class ToolStarted(Event):
     parent: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ToolFinished(Event):
     """A call ended. Calls that overlap finish in any order; refused ones never started.
 
@@ -239,7 +241,7 @@ class ToolFinished(Event):
     saved: tuple[Json, ...] = field(default=(), repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class StateSaved(Event):
     """A toolset or a program kept JSON data in the log. Compaction keeps `reminder` in view."""
 
@@ -253,7 +255,7 @@ class OwnKey(str):
     """One of Pantheon's own keys. `Conversation.save` stores any other under `data.`."""
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Compacted(Event):
     """The model's view of its first `messages` messages shrank. The log keeps them whole.
 
@@ -266,7 +268,7 @@ class Compacted(Event):
     usage: Usage = Usage()
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Rewound(Event):
     """The conversation went back to where its first `to` prompts had been answered."""
 
@@ -274,7 +276,7 @@ class Rewound(Event):
     to: int
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class RunFinished(Event):
     """A run ended. `reason` names the limit, the block or the error. `run` is never stored.
 
@@ -293,7 +295,7 @@ class RunFinished(Event):
     unfinished: Json | None = field(default=None, repr=False, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class TextDelta(Event):
     """A piece of a reply that is still being written. Streamed, never logged."""
 
@@ -301,7 +303,7 @@ class TextDelta(Event):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class DelegateText(Event):
     """A piece of a delegate's reply, with its `agent` and `session_id`. Streamed, never logged.
 
@@ -312,7 +314,7 @@ class DelegateText(Event):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ThinkingDelta(Event):
     """A piece of the model's reasoning, as it comes. Streamed, never logged."""
 
@@ -320,7 +322,7 @@ class ThinkingDelta(Event):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class PartialOutput(Event):
     """A typed answer so far, as unvalidated JSON data. Streamed, never logged."""
 
@@ -328,7 +330,7 @@ class PartialOutput(Event):
     value: Any
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ModelWaiting(Event):
     """A reply is late, as when a request is tried again. Streamed, never logged.
 
@@ -350,7 +352,7 @@ class ModelWaiting(Event):
         return f"{self.reason} Waiting up to {wait}." if self.seconds else self.reason
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ToolProgress(Event):
     """Output from a call that is still running. Streamed, never logged."""
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from pantheon.core.errors import UsageError
+from pantheon.core.records import record
 
 _IMAGE_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
 
@@ -19,7 +20,7 @@ def image_type(head: bytes) -> str | None:
     return next((f"image/{kind}" for kind in kinds), None)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Image:
     """A picture for a prompt or a tool result. The media type is read from the data if omitted."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
-from pantheon.core.display import result_html
 from pantheon.core.images import Image as Image
 from pantheon.core.images import image_type as image_type
+from pantheon.core.records import record
 
 Json: TypeAlias = dict[str, Any]
 Outcome: TypeAlias = Literal["success", "failed", "denied", "interrupted"]
@@ -41,7 +41,7 @@ class _LateCost:
             return cost
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Usage(_LateCost):
     """What model requests used.
 
@@ -97,7 +97,7 @@ class Usage(_LateCost):
         return (self.cost,) if self.requests or self.total_tokens or self.cost is not None else ()
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Text:
     """Words that the model addressed to the user."""
 
@@ -105,7 +105,7 @@ class Text:
     native: Json | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Thinking:
     """Reasoning. `content` is its readable part, which may be empty."""
 
@@ -113,7 +113,7 @@ class Thinking:
     native: Json | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ToolCall:
     """A model's request to run a tool.
 
@@ -131,7 +131,7 @@ class ToolCall:
 Part: TypeAlias = Text | Thinking | ToolCall
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ServerCall:
     """A use of a tool that the provider runs, such as web search. `result` may be cut or empty."""
 
@@ -140,7 +140,7 @@ class ServerCall:
     result: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Citation:
     """A source that a reply names. `text` is the passage quoted from it, or the one it backs."""
 
@@ -149,7 +149,7 @@ class Citation:
     text: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Encodable:
     """Something sent in many requests. An adapter keeps its wire form in `encoded`."""
 
@@ -158,7 +158,7 @@ class Encodable:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Prompt(Encodable):
     """A user's turn: text and pictures. The text of a PDF or a recording is an `Attachment`."""
 
@@ -169,7 +169,7 @@ class Prompt(Encodable):
         return "\n\n".join(part for part in self.parts if isinstance(part, str))
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Reply(Encodable):
     """A model's turn.
 
@@ -196,7 +196,7 @@ class Reply(Encodable):
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ToolResult(Encodable):
     """How a call ended.
 
@@ -219,13 +219,15 @@ class ToolResult(Encodable):
     diff: str | None = None
 
     def _repr_html_(self) -> str:
+        from pantheon.core.display import result_html
+
         return result_html(self.tool_name, self.outcome, self, self.images)
 
 
 Message: TypeAlias = Prompt | Reply | ToolResult
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ToolDefinition:
     """A tool as a model sees it. `parameters` is a JSON Schema, not yet fitted to any provider.
 
@@ -241,7 +243,7 @@ class ToolDefinition:
     rare: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ToolList(Encodable):
     """The offered tools. The same object is sent for as long as they stay the same."""
 
@@ -262,7 +264,7 @@ class Sampling(TypedDict, total=False):
     parallel_tool_calls: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Request:
     """One question to a model.
 

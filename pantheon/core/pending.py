@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from pantheon.core.messages import (
     Json,
 )
+from pantheon.core.records import record
 from pantheon.core.text import visible
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Grant:
     """Calls that are no longer asked about in a conversation. `str(grant)` words it for a person.
 
@@ -42,7 +43,7 @@ class Grant:
         return visible(what + where).replace("\n", "\\n")
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class PendingCall:
     """A call as a middleware, a policy or an approver sees it.
 
@@ -71,7 +72,7 @@ class PendingCall:
     shell: str = field(default="", repr=False, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ApprovalQuestion:
     """What a person reads before deciding on a call. A front end styles it, and drops nothing."""
 

@@ -1,10 +1,11 @@
 """How a user's options and the environment decide where requests go, and with which headers."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from pantheon.core.errors import UsageError
+from pantheon.core.records import record
 from pantheon.models.errors import AuthError
 from pantheon.models.options import SAMPLING_FIELDS, Options
 from pantheon.models.providers import COMPATIBLE, MODEL_PATHS, PATHS, PROVIDERS, Api, Provider
@@ -21,7 +22,7 @@ _AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn")
 _SHORTEST_SECRET, _SHORTEST_KEY = 8, 4
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Endpoint:
     """Where a model's requests go.
 

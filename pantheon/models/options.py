@@ -2,17 +2,18 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from pantheon.core.errors import UsageError
 from pantheon.core.messages import Sampling
+from pantheon.core.records import record
 from pantheon.models.prices import Prices, check_prices
 
 SAMPLING_FIELDS = ("temperature", "top_p", "top_k")
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Options:
     """The keywords of `model`, which documents them."""
 

@@ -14,11 +14,12 @@ import math
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from pantheon.core.errors import UsageError
 from pantheon.core.messages import Reply, Usage
+from pantheon.core.records import record
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -41,7 +42,7 @@ _REROUTED, _BEFORE_REROUTING = ("gemini-2.5-pro", "gemini-2.5-flash"), 1_795_996
 _SENDING_SECONDS = 0.25
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Prices:
     """US dollars for a million tokens.
 
@@ -58,8 +59,7 @@ class Prices:
     cache_write: float | None = None
 
     def __post_init__(self) -> None:
-        for name in self.__slots__:
-            price = getattr(self, name)
+        for name, price in asdict(self).items():
             if not (is_amount(price) or (price is None and name.startswith("cache"))):
                 raise UsageError(
                     f"The price `{name}` is dollars for a million tokens, from 0 up, not {price!r}."

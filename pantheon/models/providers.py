@@ -1,11 +1,12 @@
 """The providers: their names, keys, addresses and APIs."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from pantheon._runtime.lazy import install_advice
 from pantheon.core.errors import UsageError, did_you_mean
+from pantheon.core.records import record
 
 Api: TypeAlias = Literal["chat", "responses", "messages", "gemini", "converse"]
 
@@ -34,7 +35,7 @@ MODEL_PATHS: dict[str, dict[Api, tuple[str, str, str]]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Provider:
     """One provider.
 

@@ -5,11 +5,11 @@ The result may accept more than the original, never less. Calls are checked agai
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
 from pantheon.core.messages import Json, ToolDefinition
+from pantheon.core.records import record
 from pantheon.models.providers import PROVIDERS
 from pantheon.models.wire import wire_name
 
@@ -240,7 +240,7 @@ def _as_dict(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Finding:
     """One thing that is rewritten before sending, or that a provider would reject.
 

@@ -12,7 +12,6 @@ from pantheon.core.errors import ToolError, UsageError
 from pantheon.core.events import ApprovalDecided, ApprovalRequested, Notice, PendingCall
 from pantheon.core.messages import Json, ToolCall
 from pantheon.pipeline.binding import Binding
-from pantheon.pipeline.grants import grants_for, is_granted
 from pantheon.pipeline.policy import Answer, Approve, Approver, Deny, Policy, judge
 from pantheon.pipeline.rendering import NULL, as_json
 from pantheon.pipeline.repair import repair
@@ -85,6 +84,8 @@ class Gate:
                 raise ToolError(_CHANGED)
             return final
         if call.id not in conversation.decisions:
+            from pantheon.pipeline.grants import is_granted
+
             with asking():
                 async with self._turn:
                     grants = conversation.grants_of(self._journal.source[0])
@@ -177,6 +178,8 @@ class Gate:
             raise Denied
         pending = journal.log.asked.get(call.id)
         if pending is None:
+            from pantheon.pipeline.grants import grants_for
+
             preview, basis = await self.binding.show(spec, call.id, final, ctx)
             args = as_json(final)
             pending = PendingCall(call.id, spec.name, args, preview, spec.effect, spec.toolset)

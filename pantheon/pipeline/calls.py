@@ -21,6 +21,7 @@ from pantheon.core.events import (
     ToolStarted,
 )
 from pantheon.core.messages import Json, ToolCall, ToolResult
+from pantheon.core.records import record
 from pantheon.core.text import well_formed
 from pantheon.pipeline.approval import Denied, Gate
 from pantheon.pipeline.budget import Budget
@@ -80,7 +81,7 @@ class _Call:
     ended: float = 0.0
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Pipeline:
     """Carries one run's calls.
 

@@ -1,16 +1,16 @@
 """The tools that a conversation may call at one moment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from pantheon.core.errors import ToolError, did_you_mean
+from pantheon.core.records import record
 from pantheon.core.text import shorten
 from pantheon.toolset.spec import ToolSpec
 
 _NAMES_LISTED = 40
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Offer:
     """Tools by name.
 

@@ -3,13 +3,13 @@
 import json
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal, TypeAlias
 
 from pantheon._runtime.loops import await_if_needed
-from pantheon._runtime.shell_syntax import Syntax, plain_commands, possible_syntaxes
 from pantheon.core.errors import UsageError
 from pantheon.core.events import PendingCall
+from pantheon.core.records import record
 from pantheon.toolset.base import ToolSet
 from pantheon.toolset.spec import ToolSpec
 
@@ -23,7 +23,7 @@ NAMED_TOOLS_LABEL = "function _rule.<locals>.matches"
 _COMMAND_LABEL = "function Policy.command.<locals>.matches"
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Approve:
     """A decision to let a call run.
 
@@ -37,14 +37,14 @@ class Approve:
     remember: bool | Literal["similar"] = False
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Deny:
     """A decision not to let a call run. The model is told the reason."""
 
     reason: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Answer:
     """The result of a call to `ask_user` or another external tool. It is stored as JSON data."""
 
@@ -55,7 +55,7 @@ Decision: TypeAlias = bool | Approve | Deny | Answer
 Approver: TypeAlias = Callable[[PendingCall], Any]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class LabelledRule:
     """One of Pantheon's own rules. Its label is `kind`, then `terms` as JSON."""
 
@@ -104,13 +104,19 @@ class Policy:
         Further words may follow. Each part of a pipe or list must match, and nothing may be
         substituted, or redirected to or from a file.
         """
+        from pantheon._runtime.shell_syntax import Syntax, plain_commands, possible_syntaxes
+
         allowed = [shlex.split(start) for start in starts]
         if not all(allowed):
             raise UsageError("Policy.command was given an empty command, which would match all.")
 
+        def words_of(start: str, syntax: Syntax) -> list[str]:
+            commands = plain_commands(start, syntax) or []
+            return commands[0] if len(commands) == 1 else []
+
         def is_allowed(command: str, syntax: Syntax) -> bool:
             # On Windows a backslash is part of a path.
-            known = allowed if syntax == "bash" else [_words_of(each, syntax) for each in starts]
+            known = allowed if syntax == "bash" else [words_of(each, syntax) for each in starts]
             parts = plain_commands(command, syntax)
             return parts is not None and all(
                 any(start and words[: len(start)] == start for start in known) for words in parts
@@ -123,11 +129,6 @@ class Policy:
             )
 
         return LabelledRule(_COMMAND_LABEL, {"allowed": allowed, "tool": tool}, matches)
-
-
-def _words_of(start: str, syntax: Syntax) -> list[str]:
-    commands = plain_commands(start, syntax) or []
-    return commands[0] if len(commands) == 1 else []
 
 
 async def judge(policy: Policy, spec: ToolSpec, call: PendingCall) -> Verdict:

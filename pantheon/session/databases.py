@@ -9,7 +9,6 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -18,6 +17,7 @@ from pantheon._runtime.formats import Execute
 from pantheon._runtime.secrets import keep_secret
 from pantheon._runtime.sqlite_files import Schema, SqliteFile
 from pantheon.core.errors import FormatError, SessionError, UsageError
+from pantheon.core.records import record
 from pantheon.session.postgres import PostgresConnection, passwords_for
 from pantheon.session.sql_log import ConnectionLostError, NoAnswerError
 from pantheon.session.sql_store import SqlStore
@@ -33,7 +33,7 @@ _TURN_POLL_SECONDS = 0.1
 _ESCAPES = {0: "\ufdd00", 0xFDD0: "\ufdd01"}
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Tables:
     """A set of tables with a version of its own.
 
@@ -52,7 +52,7 @@ class Tables:
     prefix: str = "pantheon_"
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Lock:
     """Something that one holder has, in any process. It ends with that process."""
 

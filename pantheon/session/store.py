@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import EllipsisType
 from typing import Literal, Protocol, TypeAlias
 
 from pantheon.core.errors import FormatError
 from pantheon.core.events import Event, RunStarted
+from pantheon.core.records import record
 
 SessionStatus: TypeAlias = Literal[
     "running", "done", "paused", "limit", "blocked", "cancelled", "failed"
@@ -25,7 +25,7 @@ holder: ContextVar[object] = ContextVar("holder", default=None)
 """Tells apart the agents that share a store, so that none writes under another's hold."""
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class SessionInfo:
     """A store's record of one conversation.
 

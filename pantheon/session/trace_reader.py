@@ -17,6 +17,7 @@ from pantheon.core import events
 from pantheon.core.errors import FormatError
 from pantheon.core.events import Event, event_from_json
 from pantheon.core.messages import Json, ToolCall
+from pantheon.core.records import record
 from pantheon.session.log import transfer_name
 from pantheon.session.trace_views import FORMAT
 
@@ -32,7 +33,7 @@ _INTEGER = re.compile("[-+]?[0-9]+")
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Forked(Event):
     """The conversation began as a copy `of` another. Only a trace has this event."""
 

@@ -8,12 +8,13 @@ from pantheon.core import events
 from pantheon.core.errors import UsageError
 from pantheon.core.events import Event, Setup
 from pantheon.core.messages import Json, Prompt, Reply, Text, ToolCall, ToolResult
+from pantheon.core.records import record
 from pantheon.session.trace_reader import Forked, TraceContent
 
 _LOWEST_TOOL_LIMIT = 128
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class RecordedCall:
     """A call with the arguments that were approved, and how it ended.
 

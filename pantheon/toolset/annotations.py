@@ -7,10 +7,11 @@ import traceback
 import types
 from collections import ChainMap
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pantheon.core.errors import UsageError
+from pantheon.core.records import record
 from pantheon.toolset.context import Context
 from pantheon.toolset.generics import substitute
 
@@ -21,7 +22,7 @@ class NotYetDefinedError(UsageError):
     """An annotation names something that may be defined further down its module."""
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Scope:
     """The names that a function's annotations can see.
 

@@ -7,7 +7,6 @@ import functools
 import json
 import typing
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from inspect import Parameter
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
@@ -16,6 +15,7 @@ from typing_extensions import NotRequired, ReadOnly, Required, Unpack, get_type_
 
 from pantheon.core.errors import ToolError, UsageError, did_you_mean
 from pantheon.core.messages import Json
+from pantheon.core.records import record
 from pantheon.core.text import shorten
 from pantheon.toolset.annotations import NotYetDefinedError, Scope
 from pantheon.toolset.context import Context
@@ -131,7 +131,7 @@ def _short_json(value: object, limit: int) -> str:
         return f"a {type(value).__name__}"
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class _Argument:
     name: str
     field: TypedField

@@ -3,10 +3,10 @@
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from pantheon.core.errors import UsageError, did_you_mean
+from pantheon.core.records import record
 from pantheon.toolset.annotations import Scope, scope_of
 from pantheon.toolset.spec import EFFECTS, Effect
 
@@ -42,7 +42,7 @@ class ToolOptions(TypedDict, total=False):
     exclude: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Mark:
     """What `@tool` records on a function: its options, and the scope of its annotations."""
 

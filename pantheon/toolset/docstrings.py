@@ -8,10 +8,11 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from docstring_parser import Docstring, ParseError, google, numpydoc, rest
+
+from pantheon.core.records import record
 
 _TITLE = r"(?:(?:Keyword|Other) )?(?:Args|Arguments|Parameters|Params)|Kwargs|Attributes"
 _GOOGLE_TITLE = re.compile(rf"\s*(?:{_TITLE}):\s*", re.IGNORECASE)
@@ -28,7 +29,7 @@ _google = google.GoogleParser()
 _Section: TypeAlias = tuple[int, Callable[[], Docstring]]
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Documentation:
     description: str
     parameters: dict[str, str]

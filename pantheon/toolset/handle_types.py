@@ -7,7 +7,6 @@ import functools
 import operator
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import UnionType
 from typing import Annotated, Any, Protocol, TypeVar, Union, get_args, get_origin
 
@@ -15,6 +14,7 @@ from pydantic_core import PydanticCustomError, core_schema
 from typing_extensions import get_protocol_members, is_protocol
 
 from pantheon.core.messages import Json
+from pantheon.core.records import record
 
 _SEQUENCES = (
     *(list, tuple, set, frozenset, collections.deque),
@@ -41,7 +41,7 @@ finder: ContextVar[Finder | None] = ContextVar("finder", default=None)
 """Set while a call's arguments are checked and approved."""
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Takes:
     """Pydantic metadata for a place in an argument where a handle may stand.
 

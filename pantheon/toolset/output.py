@@ -1,13 +1,13 @@
 """A return value that says separately what the model and the programmer get."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pantheon.core.messages import Image
+from pantheon.core.records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class ToolOutput:
     """Return this from a tool when plain text or a plain object is not enough.
 

@@ -5,13 +5,13 @@ equal to the ones that it would make.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from pydantic_core import CoreSchema, SchemaValidator, core_schema
 
 from pantheon.core.messages import Json
+from pantheon.core.records import record
 from pantheon.toolset.handle_types import Takes
 
 KEY = "value"
@@ -24,7 +24,7 @@ _SCALARS: dict[object, tuple[CoreSchema, str]] = {
 }
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class TypedField:
     """One typed value.
 

@@ -9,13 +9,14 @@ import threading
 import types
 from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 
 from pantheon._runtime.lazy import base_model
 from pantheon._runtime.loops import running_loop
 from pantheon.core.changes import copied
 from pantheon.core.errors import ToolError, UsageError
+from pantheon.core.records import record
 from pantheon.toolset.annotations import NotYetDefinedError, Scope, annotations_of, scope_of
 from pantheon.toolset.generics import substitute, type_arguments
 from pantheon.toolset.saved_types import Codec
@@ -27,7 +28,7 @@ _DECLARED, _FIELDS, _SCOPE = "__pantheon_declared__", "__pantheon_saved__", "__p
 _MISSING: Any = object()
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Stored:
     """Marks a field. A built-in toolset's has a private attribute, and gives its public `name`."""
 

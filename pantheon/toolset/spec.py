@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, TypeAlias, get_args
 
 from pantheon._runtime.loops import await_if_needed
 from pantheon.core.errors import UsageError
 from pantheon.core.events import PendingCall
 from pantheon.core.messages import Json, ToolResult
+from pantheon.core.records import record
 from pantheon.toolset.context import MAX_CHARS, Context
 from pantheon.toolset.handle_types import Takes
 
@@ -21,7 +22,7 @@ AfterHook: TypeAlias = Callable[[Context[Any], PendingCall, ToolResult], object]
 ToolFilter: TypeAlias = Callable[[Context[Any], "ToolSpec"], object]
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Action:
     """Code to run on validated arguments. Unless `is_async`, it runs off the event loop.
 
@@ -35,7 +36,7 @@ class Action:
     function: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class ToolSpec:
     """A tool.
 

@@ -37,8 +37,19 @@ def test_how_the_bytes_are_split_never_changes_the_events(words):
 @given(
     st.lists(
         st.sampled_from(
-            [b"data: x\n\n", b"data: \n\n", b"data: x\r\n\n", b"data: x\ny", b"event: e\n", b"x"]
-            + [b"\n", b"\r", b"\n\r", b"data: x\n", b"\xef\xbb\xbf"]
+            [
+                b"data: x\n\n",
+                b"data: \n\n",
+                b"data: x\r\n\n",
+                b"data: x\ny",
+                b"event: e\n",
+                b"x",
+                b"\n",
+                b"\r",
+                b"\n\r",
+                b"data: x\n",
+                b"\xef\xbb\xbf",
+            ]
         )
     )
 )

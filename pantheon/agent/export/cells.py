@@ -5,16 +5,16 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from pantheon._runtime.secrets import hide_secrets
 from pantheon.core.errors import UsageError
 from pantheon.core.messages import Json
+from pantheon.core.records import record
 from pantheon.core.text import visible
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Note:
     """Our own `heading`, over `text` from a user or a model, which must never be interpreted."""
 
@@ -22,7 +22,7 @@ class Note:
     text: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Code:
     """Statements, then an expression to show. `recorded` is what the model read of its value."""
 
