@@ -15,7 +15,7 @@ from pantheon.pipeline.handles import PAGED
 from pantheon.pipeline.offer import Offer
 from pantheon.pipeline.own_tools import own_spec
 from pantheon.pipeline.policy import Policy, denied_outright
-from pantheon.session.log import Log
+from pantheon.session.log import TRANSFER, Log
 from pantheon.toolset.base import ToolSet, with_delegated
 from pantheon.toolset.context import Context
 from pantheon.toolset.functions import get_callback, takes_argument
@@ -85,15 +85,16 @@ class Offers:
         specs = offer.shown.values()
         # The schemas are kept with their list, so their ids cannot be reused.
         key = tuple(
-            [(spec.name, spec.description, id(spec.parameters), spec.effect) for spec in specs]
+            [
+                (spec.name, spec.description, id(spec.parameters), _only_looks(spec))
+                for spec in specs
+            ]
         )
         if (found := self._tool_lists.get(key)) is None:
             if len(self._tool_lists) >= _TOOL_LISTS_KEPT:
                 self._tool_lists.clear()
             definitions = (
-                ToolDefinition(
-                    s.name, s.description, s.shown_parameters, s.effect == "read", s.rare
-                )
+                ToolDefinition(s.name, s.description, s.shown_parameters, _only_looks(s), s.rare)
                 for s in specs
             )
             schemas = [spec.parameters for spec in specs]
@@ -193,3 +194,9 @@ async def _passes(spec: ToolSpec, ctx: Context[Any]) -> bool:
         logger.exception("A filter raised, so the tool %r is not offered.", spec.name)
         return False
     return True
+
+
+def _only_looks(spec: ToolSpec) -> bool:
+    """Say whether a call changes nothing. A `read` tool may send a file, or end or pause a run."""
+    turns_the_run = spec.final or spec.external or spec.name.startswith(TRANSFER)
+    return spec.effect == "read" and spec.overlaps and not turns_the_run

@@ -2,18 +2,17 @@
 
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 
 from pantheon.core.messages import (
     Json,
     Message,
-    Prompt,
     Request,
     ToolDefinition,
     ToolList,
     ToolResult,
 )
+from pantheon.models.local.turn import last_turn
 
 _HEADING = re.compile(r"Content of .*, lines \d+-\d+ of \d+:\n")
 _LINE_NUMBER = re.compile(r"^\d+\t", re.MULTILINE)
@@ -51,8 +50,9 @@ def without_failed_calls(request: Request, messages: list[Json]) -> list[Json]:
 
 def callable_tools(request: Request) -> ToolList:
     """Return the tools with those rare arguments that the prompt or the last result names."""
-    prompt, results = _since_prompt(request.messages)
-    said = " ".join([request.instructions, prompt, *(each.content for each in results[-1:])])
+    turn = last_turn(request)
+    last = [result.content for _, result in turn.steps[-1:]]
+    said = " ".join([request.instructions, turn.prompt, *last])
     words = set(re.findall(r"\w+", said))
     return ToolList(tuple(_without(tool, tool.rare - words) for tool in request.tools.definitions))
 
@@ -62,13 +62,3 @@ def _without(tool: ToolDefinition, names: frozenset[str]) -> ToolDefinition:
         return tool
     kept = {key: each for key, each in tool.parameters["properties"].items() if key not in names}
     return replace(tool, parameters=tool.parameters | {"properties": kept})
-
-
-def _since_prompt(messages: Sequence[Message]) -> tuple[str, list[ToolResult]]:
-    results: list[ToolResult] = []
-    for message in reversed(messages):
-        if isinstance(message, Prompt):
-            return " ".join(part for part in message.parts if isinstance(part, str)), results
-        if isinstance(message, ToolResult):
-            results.insert(0, message)
-    return "", results

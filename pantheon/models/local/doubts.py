@@ -10,15 +10,9 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from pantheon.core.messages import (
-    Prompt,
-    Reply,
-    Request,
-    ToolCall,
-    ToolDefinition,
-    ToolList,
-    ToolResult,
-)
+from pantheon.core.messages import Prompt, Request, ToolCall, ToolDefinition, ToolList, ToolResult
+from pantheon.models.local import clues
+from pantheon.models.local.turn import last_turn
 
 _LONGEST_OPENING = 160
 _LONGEST_PROMPT = 600  # A longer one holds pasted text, whose names and numbers ask for nothing.
@@ -26,22 +20,6 @@ _MOST_RESULTS = 6
 _MOST_FAILURES = 3
 
 _SENTENCE = re.compile(r".{24}.*?[.!?]\s", re.DOTALL)
-_GIVING_UP = re.compile(
-    r"\A.{0,20}\b(could you|can you|please provide|i( will|['’]ll|['’]d)? need)"
-    r"|\b(sorry|apolog|unfortunately|unable|not able|cannot|(can|couldn)['’]t|i(['’]m| am) not"
-    r"|(do|does|did)(n['’]t| not) (have|contain|find|provide|include|mention|specify|know)"
-    r"|it (seems|looks|appears)|not (found|available)|no \w+ (\w+ )?(found|available))",
-    re.IGNORECASE,
-)
-_GREETING = re.compile(
-    r"(\W*(hello|hi|hey|good \w+|thanks?|(how|who) are)\b( there| you)?)+\W*\Z", re.IGNORECASE
-)
-_QUESTION = re.compile(r"\?|\b(tell me|what|which|who|when|where|how)\b", re.IGNORECASE)
-_NEXT_STEP = re.compile(r"(?:[,;.]? (?:and )?then|[,;]? and|\. also,?) ", re.IGNORECASE)
-_URL = re.compile(r"https?://[^\s<>\"'`)\]]*[^\s<>\"'`)\].,;:!?]")
-_FILE = re.compile(r"(?<![\w@./~-])[\w./~-]*[\w-]{2}\.[A-Za-z][A-Za-z0-9]{0,6}\b(?![@(])")
-_NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)*")
-_LITERAL = re.compile(r"""(?<!\w)['"`]([^'"`]+)['"`](?!\w)|\b([A-Z]{4,})\b""")
 _LANGUAGE = re.compile(r"\b(bash|PowerShell|Python)\b")
 _BAD_STATUS = re.compile(r"\[exit status [1-9]\d*\]")
 
@@ -66,34 +44,24 @@ class Doubts:
     def __init__(self, request: Request, tools: ToolList) -> None:
         self._request, self._tools = request, {each.name: each for each in tools.definitions}
         self._reading = {each.name: each for each in tools.definitions if each.read_only}
-        self._steps: list[tuple[ToolCall, ToolResult]] = []
-        self._prompt, said = "", [request.instructions]
-        calls: dict[str, ToolCall] = {}
-        for message in request.messages:
-            if isinstance(message, Prompt):
-                self._prompt = " ".join(part for part in message.parts if isinstance(part, str))
-                self._steps = []
-                said.append(self._prompt)
-            elif isinstance(message, Reply):
-                calls = {call.id: call for call in message.calls}
-            else:
-                self._steps.append((calls[message.call_id], message))
-                said.append(message.content)
-        self._said = "\n".join(said)
+        self._turn = turn = last_turn(request)
+        self._prompt, self._steps, self._said = turn.prompt, turn.steps, turn.said
         self._worked = [(call, result) for call, result in self._steps if not _went_wrong(result)]
         self._found = "\n\n".join(result.content for _, result in self._worked)
-        self._found_numbers = set(_numbers(self._found)) - set(_numbers(self._prompt))
+        self._found_numbers = set(clues.numbers(self._found)) - set(clues.numbers(self._prompt))
         named = self._prompt if len(self._prompt) <= _LONGEST_PROMPT else ""
-        self._urls, rest = _URL.findall(named), _URL.sub(" ", named)
-        self._files, self._plain = _FILE.findall(rest), _FILE.sub(" ", rest)
+        self._urls, self._files = clues.urls(named), clues.files(named)
+        self._plain = clues.without_names(named)
         is_brief = len(request.instructions) <= _LONGEST_PROMPT
-        self._standing = _FILE.findall(_URL.sub(" ", request.instructions)) if is_brief else []
+        self._standing = clues.files(request.instructions) if is_brief else []
 
     @property
     def are_settled(self) -> bool:
-        """Whether it is left to itself: on a greeting, after a denial, or out of chances."""
+        """Whether it is left to itself: on small talk, a steer or a denial, or out of chances."""
         return (
-            bool(_GREETING.match(self._plain) and not (self._files or self._urls))
+            (clues.is_small_talk(self._plain) and not (self._files or self._urls))
+            or self._turn.is_interrupted
+            or not self._prompt
             or any(result.outcome not in ("success", "failed") for _, result in self._steps)
             or len(self._steps) >= _MOST_RESULTS
             or len(self._steps) - len(self._worked) >= _MOST_FAILURES
@@ -101,7 +69,7 @@ class Doubts:
 
     def can_judge(self, opening: str) -> bool:
         """Say whether there is enough of a reply: a sentence, or a number that a tool gave."""
-        whole_numbers = _numbers(opening.rstrip("0123456789.,"))
+        whole_numbers = clues.numbers(opening.rstrip("0123456789.,"))
         return (
             len(opening) >= _LONGEST_OPENING
             or bool(_SENTENCE.match(opening))
@@ -118,7 +86,7 @@ class Doubts:
         elif not _went_wrong(self._steps[-1][1]):
             if not self._is_new(call):
                 yield from self._finish()
-            elif not (tool.read_only or _numbers(self._plain)) and self._has_new_number(call):
+            elif not (tool.read_only or clues.numbers(self._plain)) and self._has_new_number(call):
                 yield Retry(self._prompt, lambda other: not self._has_new_number(other))
         elif not self._is_new(call):
             yield from self._recover()
@@ -133,16 +101,24 @@ class Doubts:
         if not self._steps:
             if self._files and self._path_readers():
                 yield from self._look()
-            if is_baseless or self._unused():
+            if clues.GIVING_UP.search(opening):
                 yield Retry(again)
-            if _GIVING_UP.search(opening):
                 yield from self._look()
+            elif is_baseless or self._unused():
+                yield Retry(again, self._has_no_made_up_path)
         elif _went_wrong(self._steps[-1][1]):
             yield from self._recover()
         else:
-            if is_baseless or not any("url" in call.args for call, _ in self._steps):
-                yield from self._open(_URL.findall(self._steps[-1][1].content))
-            if self._found_numbers.isdisjoint(_numbers(opening)) or not self._ends_in_a_question():
+            last, result = self._steps[-1]
+            has_only_hits = "query" in last.args and not any(
+                "url" in c.args for c, _ in self._steps
+            )
+            if is_baseless or has_only_hits:
+                yield from self._open(clues.urls(result.content))
+            if (
+                self._found_numbers.isdisjoint(clues.numbers(opening))
+                or not self._ends_in_a_question()
+            ):
                 yield from self._finish()
             if is_baseless:
                 yield Retry(again, self._is_no_repeat)
@@ -154,6 +130,8 @@ class Doubts:
         """
         tool = self._tools.get(call.tool_name)
         if tool is None or _required(tool) not in (["code"], ["command"]) or not self._plain:
+            return None
+        if not self._turn.stands_alone:  # It would have to guess what "do the same" means.
             return None
         language = _LANGUAGE.search(tool.description)
         has_run = any(made.tool_name == call.tool_name for made, _ in self._worked)
@@ -172,7 +150,11 @@ class Doubts:
 
     def plain_question(self, opening: str) -> Request | None:
         """Return the results and the question with no tools, if the draft overlooks the answer."""
-        if not self._worked or not _QUESTION.search(self._prompt) or self.draws_on_results(opening):
+        if (
+            not self._worked
+            or not clues.QUESTION.search(self._prompt)
+            or self.draws_on_results(opening)
+        ):
             return None
         asked = Prompt((f"{self._found}\n\nAnswer from the text above. {self._prompt}",))
         return replace(self._request, messages=[asked], tools=ToolList())
@@ -180,8 +162,8 @@ class Doubts:
     def draws_on_results(self, opening: str) -> bool:
         """Say whether a reply has a number or a word that only the results could have given it."""
         known = " ".join([self._prompt, *(each.description for each in self._tools.values())])
-        words = (_words(opening) & _words(self._found)) - _words(known)
-        has_number = not self._found_numbers.isdisjoint(_numbers(opening))
+        words = (clues.words(opening) & clues.words(self._found)) - clues.words(known)
+        has_number = not self._found_numbers.isdisjoint(clues.numbers(opening))
         return not self._is_baseless(opening) and (has_number or any(len(w) > 3 for w in words))
 
     def without_inventions(self, call: ToolCall) -> ToolCall:
@@ -235,6 +217,8 @@ class Doubts:
     def _open(self, urls: list[str]) -> Iterator[Retry]:
         """Ask it to open a page. That uses the network, so it is not forced."""
         opened = [call.args.get("url") for call, _ in self._steps]
+        # An address that was saved or sent has been dealt with.
+        opened += [url for url in urls if url in self._used()]
         fetchers = [each.name for each in self._tools.values() if _required(each) == ["url"]]
         unopened = [url for url in urls if url not in opened]
         if unopened and len(fetchers) == 1 and re.search("fetch|read|get|open", fetchers[0]):
@@ -248,14 +232,23 @@ class Doubts:
         for name, value in self.without_inventions(failed).args.items():
             is_name = isinstance(value, str) and 0 < len(value) <= _LONGEST_OPENING
             near = difflib.get_close_matches(value, words - {value}, 1, 0.8) if is_name else []
-            args[name] = near[0] if near else value
+            is_safe = near and (
+                failed.tool_name in self._reading or self._was_meant(near[0], value)
+            )
+            args[name] = near[0] if is_safe else value
         if self._is_new(replace(failed, args=args)):
             nudge = f"Call {failed.tool_name} with {json.dumps(args, ensure_ascii=False)}"
             yield Retry(nudge, lambda c: c.tool_name == failed.tool_name and self._is_new(c))
 
+    def _was_meant(self, near: str, given: str) -> bool:
+        """Say whether a change may go to `near`: report2.txt is no stand-in for report1.txt."""
+        one, other = sorted((near.casefold(), given.casefold()), key=len)
+        is_same_word = other in (one, f"{one}s", f"{one}es")
+        return is_same_word or (near in self._prompt and given not in self._prompt)
+
     def _finish(self) -> Iterator[Retry]:
         """Ask for a part of the request that no call has touched."""
-        parts = _NEXT_STEP.split(self._prompt)
+        parts = clues.NEXT_STEP.split(self._prompt)
         has_just_changed = self._steps[-1][0].tool_name not in self._reading
         is_unanswered = has_just_changed and self._reading and self._ends_in_a_question()
         if unused := self._unused():
@@ -270,26 +263,27 @@ class Doubts:
             yield Retry(f"Not done yet. Use a tool{how}: {part}", uses_one)
         elif self._plain and len(parts) > 1 and (len(self._worked) < len(parts) or is_unanswered):
             yield Retry(f"Use a tool: {parts[-1]}", self._is_no_repeat)
-        elif not _QUESTION.search(self._prompt) and all(
+        elif not clues.QUESTION.search(self._prompt) and all(
             call.tool_name in self._reading for call, _ in self._worked
         ):
             yield Retry(self._prompt, self._is_new)
 
     def _ends_in_a_question(self) -> bool:
-        return bool(_QUESTION.search(_NEXT_STEP.split(self._prompt)[-1]))
+        return bool(clues.QUESTION.search(clues.NEXT_STEP.split(self._prompt)[-1]))
 
     def _unused(self) -> list[str]:
         """Return the files and numbers of the prompt that no call has dealt with."""
-        calls = [call for call, _ in self._worked]
-        used = " ".join(map(_written, calls))
-        # To search for a file's name is not to use the file.
-        touched = " ".join(_written(call) for call in calls if list(call.args) != ["query"])
-        numbers = [each for each in _numbers(self._plain) if each not in _numbers(used)]
-        return [name for name in self._files if name not in touched] + numbers
+        used = " ".join(_written(call) for call, _ in self._worked)
+        numbers = [each for each in clues.numbers(self._plain) if each not in clues.numbers(used)]
+        return [name for name in self._files if name not in self._used()] + numbers
+
+    def _used(self) -> str:
+        """Return the arguments of the calls that worked. To search for a name is not to use it."""
+        return " ".join(_written(call) for call, _ in self._worked if list(call.args) != ["query"])
 
     def _left_out(self, call: ToolCall) -> list[str]:
         """Return the prompt's files, quotations and words in capitals that are not in a call."""
-        names = [*self._files, *map("".join, _LITERAL.findall(self._plain))]
+        names = [*self._files, *clues.literals(self._plain)]
         return [each for each in names if each not in _written(call)]
 
     def _path_readers(self) -> list[ToolDefinition]:
@@ -303,13 +297,19 @@ class Doubts:
         changing = {made.tool_name for made, _ in self._worked} - self._reading.keys()
         return self._is_new(call) and call.tool_name not in changing
 
+    def _has_no_made_up_path(self, call: ToolCall) -> bool:
+        """Asked to use a tool for a sum, a model with only files reads the file "17 times 3"."""
+        path = str(call.args.get("path", "."))
+        is_given = path.casefold() in self._said.casefold() and " " not in path
+        return path == "." or is_given or bool(self._files)
+
     def _has_new_number(self, call: ToolCall) -> bool:
         numbers = {key: each for key, each in call.args.items() if not isinstance(each, str)}
         return _is_invented(replace(call, args=numbers), self._said)
 
     def _is_baseless(self, opening: str) -> bool:
-        has_new_number = not set(_numbers(opening)) <= set(_numbers(self._said))
-        return has_new_number or bool(_GIVING_UP.search(opening))
+        has_new_number = not set(clues.numbers(opening)) <= set(clues.numbers(self._said))
+        return has_new_number or bool(clues.GIVING_UP.search(opening))
 
 
 def _went_wrong(result: ToolResult) -> bool:
@@ -318,23 +318,16 @@ def _went_wrong(result: ToolResult) -> bool:
 
 def _is_invented(call: ToolCall, said: str) -> bool:
     """Say whether an argument holds a word or a number that is not in `said`."""
-    words = _words(" ".join(each for each in call.args.values() if isinstance(each, str)))
-    numbers = _numbers(" ".join(str(v) for v in call.args.values() if isinstance(v, int | float)))
+    words = clues.words(" ".join(each for each in call.args.values() if isinstance(each, str)))
+    numbers = clues.numbers(
+        " ".join(str(v) for v in call.args.values() if isinstance(v, int | float))
+    )
     folded = said.casefold()
-    return any(word not in folded for word in words) or not set(numbers) <= set(_numbers(said))
+    return any(word not in folded for word in words) or not set(numbers) <= set(clues.numbers(said))
 
 
 def _written(call: ToolCall) -> str:
     return json.dumps(call.args, ensure_ascii=False).replace("\\n", " ")
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold()))
-
-
-def _numbers(text: str) -> list[str]:
-    found = _NUMBER.findall(re.sub(r"(?<=\d),(?=\d{3})", "", text))
-    return [each.rstrip("0").rstrip(".") if each.count(".") == 1 else each for each in found]
 
 
 def _required(tool: ToolDefinition) -> list[str]:

@@ -67,7 +67,10 @@ def _converted(folder: Path, precision: str) -> Path:
 
             convert(folder, precision, path)
     except (OSError, ValueError, LookupError) as error:  # A full disk, or a damaged download.
-        raise ModelError(f"The model in {folder} could not be converted: {error!r}") from error
+        raise ModelError(
+            f"The model in {folder} could not be converted: {error!r}. Check that the disk has "
+            "room. If it has, the model's files are damaged: delete them and fetch them again."
+        ) from error
     return path
 
 

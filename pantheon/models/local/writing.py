@@ -1,11 +1,12 @@
 """One reply of an in-process model: free words, then a call or a typed answer under a grammar."""
 
+import contextlib
 import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pantheon.core.errors import ModelError
+from pantheon.core.errors import ContextOverflowError, ModelError
 from pantheon.core.messages import (
     Json,
     Part,
@@ -135,9 +136,14 @@ class Writing:
         self._open(draft, doubts)
         if _OPEN in draft.text:
             self._call(draft, self._tools)
+        if not (draft.is_cut_off or draft.met_a_stop):
+            # A second try repeats the prompt, and may not fit where the draft did.
+            with contextlib.suppress(ContextOverflowError):
+                return self._improved(draft, doubts)
+        return draft
+
+    def _improved(self, draft: _Draft, doubts: Doubts) -> _Draft:
         words, call = self._read(draft)
-        if draft.is_cut_off or draft.met_a_stop:
-            return draft
         for retry in doubts.about_call(call) if call else doubts.about_words(words):
             if better := self._retried(retry):
                 return self._with_better_program(better, doubts)
