@@ -363,3 +363,13 @@ def test_the_files_and_addresses_of_a_prompt(text, files, urls):
 @pytest.mark.parametrize("text", ["Hi, list my files", "Good news", "Who are the owners?", "?"])
 def test_a_request_is_no_small_talk(text):
     assert not clues.is_small_talk(text)
+
+
+@pytest.mark.parametrize(("text", "goes_on"), [("salt and pepper", False), ("salt", True)])
+def test_an_and_inside_an_argument_begins_no_second_step(text, goes_on):
+    runtime, made = Listed(["Noted.", ("order", PENS)]), ("note", {"text": text})
+    tools = (tool("note", "text"), ORDER)
+
+    reply = answer(runtime, tools, "success", prompt="Note salt and pepper", made=made)
+
+    assert bool(reply.calls) == goes_on

@@ -10,7 +10,7 @@ GIVING_UP = re.compile(
     re.IGNORECASE,
 )
 QUESTION = re.compile(r"[?？]|\b(tell me|what|which|who|when|where|how)\b", re.IGNORECASE)
-NEXT_STEP = re.compile(r"(?:[,;.]? (?:and )?then|[,;]? and|\. also,?) ", re.IGNORECASE)
+_NEXT_STEP = re.compile(r"(?:[,;.]? (?:and )?then|[,;]? and|\. also,?) ", re.IGNORECASE)
 
 _SMALL_TALK = re.compile(
     r"\b(hello|hi|hey|howdy|good (morning|afternoon|evening|night|day|job|work)|(good)?bye|cheers"
@@ -36,6 +36,17 @@ def is_small_talk(text: str) -> bool:
     """Say whether a text holds a greeting, thanks or the like, and no other word."""
     rest, count = _SMALL_TALK.subn("", text)
     return count > 0 and not words(rest)
+
+
+def parts(prompt: str, passed_on: str) -> list[str]:
+    """Split a request into steps, but not at an "and" in words that a call has `passed_on`."""
+    found, start = [], 0
+    for joint in _NEXT_STEP.finditer(prompt):
+        phrase = joint[0].split()[-1:] + re.findall(r"\w+", prompt[joint.end() :])[:1]
+        if not re.search(rf"\b{re.escape(' '.join(phrase))}\b", passed_on, re.IGNORECASE):
+            found.append(prompt[start : joint.start()])
+            start = joint.end()
+    return [*found, prompt[start:]]
 
 
 def urls(text: str) -> list[str]:

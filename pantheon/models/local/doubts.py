@@ -52,6 +52,7 @@ class Doubts:
         named = self._prompt if len(self._prompt) <= _LONGEST_PROMPT else ""
         self._urls, self._files = clues.urls(named), clues.files(named)
         self._plain = clues.without_names(named)
+        self._parts = clues.parts(named, self._used()) if named else [self._prompt]
         is_brief = len(request.instructions) <= _LONGEST_PROMPT
         self._standing = clues.files(request.instructions) if is_brief else []
 
@@ -248,7 +249,7 @@ class Doubts:
 
     def _finish(self) -> Iterator[Retry]:
         """Ask for a part of the request that no call has touched."""
-        parts = clues.NEXT_STEP.split(self._prompt)
+        parts = self._parts
         has_just_changed = self._steps[-1][0].tool_name not in self._reading
         is_unanswered = has_just_changed and self._reading and self._ends_in_a_question()
         if unused := self._unused():
@@ -269,7 +270,7 @@ class Doubts:
             yield Retry(self._prompt, self._is_new)
 
     def _ends_in_a_question(self) -> bool:
-        return bool(clues.QUESTION.search(clues.NEXT_STEP.split(self._prompt)[-1]))
+        return bool(clues.QUESTION.search(self._parts[-1]))
 
     def _unused(self) -> list[str]:
         """Return the files and numbers of the prompt that no call has dealt with."""
