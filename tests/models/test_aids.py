@@ -286,9 +286,11 @@ def test_a_notice_does_not_hide_the_prompt_before_it():
 
 @pytest.mark.parametrize(
     ("which", "given", "is_suggested"),
-    [("read", "log1.txt", True), ("erase", "log1.txt", False), ("erase", "Log2.txt", True)],
+    [("read", "log1.txt", False), ("erase", "log1.txt", False), ("erase", "Log2.txt", True)],
 )
-def test_a_change_is_not_steered_to_a_file_with_a_like_name(which, given, is_suggested):
+def test_the_file_that_was_asked_for_is_not_swapped_for_one_with_a_like_name(
+    which, given, is_suggested
+):
     runtime, tools = Listed([REFUSAL]), (READ, tool("erase", "path"))
     made, said = (which, {"path": given}), "Did you mean log2.txt?"
 
@@ -373,3 +375,41 @@ def test_an_and_inside_an_argument_begins_no_second_step(text, goes_on):
     reply = answer(runtime, tools, "success", prompt="Note salt and pepper", made=made)
 
     assert bool(reply.calls) == goes_on
+
+
+@pytest.mark.parametrize(
+    ("failed", "offered", "is_made"),
+    [
+        ("read", ("look", {}), False),
+        ("read", ("read", {"path": "other.md"}), False),
+        ("read", ("write", {"path": "my.md", "text": "Hi"}), True),
+        ("erase", ("read", {"path": "my.md"}), False),
+    ],
+)
+def test_a_missing_file_may_be_made_but_leads_to_no_other(failed, offered, is_made):
+    runtime, made = Listed([REFUSAL, offered]), (failed, {"path": "my.md"})
+    said, tools = "'my.md' does not exist. There is: other.md.", (LOOK, READ, WRITE, ERASE)
+
+    reply = answer(runtime, tools, "failed", said=said, prompt="Do my.md", made=made)
+
+    assert (reply.text, calls_of(reply)) == (("", [offered]) if is_made else (REFUSAL, []))
+
+
+@pytest.mark.parametrize(("path", "kept"), [("my2.md", "my.md"), ("old/my.md", "old/my.md")])
+def test_a_change_keeps_to_the_name_of_a_missing_file(path, kept):
+    runtime = Listed([("write", {"path": each, "text": "Hi"}) for each in (path, "my.md")])
+    made, said = ("read", {"path": "my.md"}), f"'my.md' does not exist. Did you mean '{path}'?"
+
+    reply = answer(runtime, (READ, WRITE), "failed", said=said, prompt="Make my.md", made=made)
+
+    assert calls_of(reply) == [("write", {"path": kept, "text": "Hi"})]
+
+
+def test_a_named_file_is_read_before_a_typed_answer():
+    looking = ("read", {"path": "my.md"})
+    runtime, asked = Listed(['{"day": "Monday"}', looking]), [Prompt(("Which day is in my.md?",))]
+    request = Request("", asked, ToolList((READ,)), output_schema={"type": "object"})
+
+    reply = Writing(runtime, request, {"max_tokens": 300}, 999, None, bool).reply("m")
+
+    assert calls_of(reply) == [looking]

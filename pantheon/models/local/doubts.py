@@ -21,6 +21,7 @@ _MOST_FAILURES = 3
 
 _SENTENCE = re.compile(r".{24}.*?[.!?]\s", re.DOTALL)
 _LANGUAGE = re.compile(r"\b(bash|PowerShell|Python)\b")
+_NOT_THERE = re.compile("does not exist|no such file", re.IGNORECASE)
 _BAD_STATUS = re.compile(r"\[exit status [1-9]\d*\]")
 
 
@@ -91,6 +92,8 @@ class Doubts:
                 yield Retry(self._prompt, lambda other: not self._has_new_number(other))
         elif not self._is_new(call):
             yield from self._recover()
+        elif (missing := self._missing()) and not tool.read_only:
+            yield from self._keep_to(missing, call)
         elif call.tool_name != self._steps[-1][0].tool_name:
             yield from self._correct()
         elif tool.read_only and _is_invented(call, self._prompt) and not any(self._correct()):
@@ -100,8 +103,7 @@ class Doubts:
         is_baseless, again = self._is_baseless(opening), f"Use a tool for this. {self._prompt}"
         yield from self._open(self._urls)
         if not self._steps:
-            if self._files and self._path_readers():
-                yield from self._look()
+            yield from self.about_unread_files()
             if clues.GIVING_UP.search(opening):
                 yield Retry(again)
                 yield from self._look()
@@ -123,6 +125,11 @@ class Doubts:
                 yield from self._finish()
             if is_baseless:
                 yield Retry(again, self._is_no_repeat)
+
+    def about_unread_files(self) -> Iterator[Retry]:
+        """Doubt any answer that comes before a look at the file that the prompt names."""
+        if not self._steps and self._files and self._path_readers():
+            yield from self._look()
 
     def plain_program(self, call: ToolCall) -> tuple[Request, str] | None:
         """Return a request for the program of a doubtful call, with no tools, and its language.
@@ -196,10 +203,23 @@ class Doubts:
 
     def _recover(self) -> Iterator[Retry]:
         yield from self._correct()
+        again = f"That failed. Make a different call for this: {self._prompt}"
+        if missing := self._missing():
+            # It may make the file or search for it. Sent to look around, it takes another for it.
+            if self._steps[-1][0].tool_name in self._reading:
+                yield Retry(again, lambda call: self._is_new(call) and missing in _written(call))
+            return
         if self._steps[-1][0].tool_name in self._reading or (self._files and self._path_readers()):
             yield from self._look()
-        yield Retry(f"That failed. Make a different call for this: {self._prompt}", self._is_new)
+        yield Retry(again, self._is_new)
         yield from self._look()
+
+    def _keep_to(self, missing: str, call: ToolCall) -> Iterator[Retry]:
+        """Ask for a change to the file that was named, and not to one that an error suggested."""
+        path = str(call.args.get("path", missing))
+        if path not in self._prompt and not path.casefold().endswith(missing.casefold()):
+            nudge = f'Call {call.tool_name} with path "{missing}": {self._prompt}'
+            yield Retry(nudge, lambda other: other.args.get("path") == missing)
 
     def _look(self) -> Iterator[Retry]:
         """Make it read: a file that was named, or else with a tool that it has not tried."""
@@ -212,8 +232,17 @@ class Doubts:
             yield Retry(forced=tuple(replace(t, parameters=t.parameters | only) for t in readers))
             return
         tried = {call.tool_name for call, _ in self._steps}
-        if others := tuple(each for each in self._reading.values() if each.name not in tried):
+        others = tuple(each for each in self._reading.values() if each.name not in tried)
+        if others and not self._missing():
             yield Retry(forced=others)
+
+    def _missing(self) -> str | None:
+        """Return the prompt's file that the last call could not find, if that is how it failed."""
+        for call, result in self._steps[-1:]:
+            path = call.args.get("path")
+            if _went_wrong(result) and path in self._files and _NOT_THERE.search(result.content):
+                return str(path)
+        return None
 
     def _open(self, urls: list[str]) -> Iterator[Retry]:
         """Ask it to open a page. That uses the network, so it is not forced."""
@@ -233,19 +262,19 @@ class Doubts:
         for name, value in self.without_inventions(failed).args.items():
             is_name = isinstance(value, str) and 0 < len(value) <= _LONGEST_OPENING
             near = difflib.get_close_matches(value, words - {value}, 1, 0.8) if is_name else []
-            is_safe = near and (
-                failed.tool_name in self._reading or self._was_meant(near[0], value)
-            )
-            args[name] = near[0] if is_safe else value
+            args[name] = near[0] if near and self._may_stand_in(near[0], value) else value
         if self._is_new(replace(failed, args=args)):
             nudge = f"Call {failed.tool_name} with {json.dumps(args, ensure_ascii=False)}"
             yield Retry(nudge, lambda c: c.tool_name == failed.tool_name and self._is_new(c))
 
-    def _was_meant(self, near: str, given: str) -> bool:
-        """Say whether a change may go to `near`: report2.txt is no stand-in for report1.txt."""
+    def _may_stand_in(self, near: str, given: str) -> bool:
+        """Say whether `near` is what was meant: report2.txt is no stand-in for report1.txt."""
         one, other = sorted((near.casefold(), given.casefold()), key=len)
-        is_same_word = other in (one, f"{one}s", f"{one}es")
-        return is_same_word or (near in self._prompt and given not in self._prompt)
+        if other in (one, f"{one}s", f"{one}es"):
+            return True
+        if self._steps[-1][0].tool_name in self._reading:
+            return given not in self._files or other.endswith(f"/{one}")
+        return near in self._prompt and given not in self._prompt
 
     def _finish(self) -> Iterator[Retry]:
         """Ask for a part of the request that no call has touched."""

@@ -118,6 +118,10 @@ class Writing:
         elif self._request.tool_choice:
             self._call(draft, self._tools)
         elif schema and not self._begins_a_call(draft):
+            if self._doubts and not self._doubts.are_settled:
+                for retry in self._doubts.about_unread_files():
+                    if reading := self._retried(retry):
+                        return reading
             draft = _Draft(draft.prompt)
             self._continue(draft, grammar=answer_grammar(schema))
         elif schema:
