@@ -413,3 +413,13 @@ def test_a_named_file_is_read_before_a_typed_answer():
     reply = Writing(runtime, request, {"max_tokens": 300}, 999, None, bool).reply("m")
 
     assert calls_of(reply) == [looking]
+
+
+@pytest.mark.parametrize(("told", "text"), [("Be brief.", "Hello!"), ("Begin with look.", "")])
+def test_its_own_call_for_a_greeting_stands_only_if_it_was_told_to(told, text):
+    runtime = Listed([("look", {}), "Hello!"])
+    request = Request(told, [Prompt(("hello",))], ToolList((LOOK,)))
+
+    reply = Writing(runtime, request, {"max_tokens": 300}, 999, None, bool).reply("m")
+
+    assert (reply.text, bool(reply.calls)) == (text, not text)

@@ -54,6 +54,7 @@ class Doubts:
         self._urls, self._files = clues.urls(named), clues.files(named)
         self._plain = clues.without_names(named)
         self._parts = clues.parts(named, self._used()) if named else [self._prompt]
+        self._is_small_talk = clues.is_small_talk(self._plain) and not (self._files or self._urls)
         is_brief = len(request.instructions) <= _LONGEST_PROMPT
         self._standing = clues.files(request.instructions) if is_brief else []
 
@@ -61,13 +62,19 @@ class Doubts:
     def are_settled(self) -> bool:
         """Whether it is left to itself: on small talk, a steer or a denial, or out of chances."""
         return (
-            (clues.is_small_talk(self._plain) and not (self._files or self._urls))
+            self._is_small_talk
             or self._turn.is_interrupted
             or not self._prompt
             or any(result.outcome not in ("success", "failed") for _, result in self._steps)
             or len(self._steps) >= _MOST_RESULTS
             or len(self._steps) - len(self._worked) >= _MOST_FAILURES
         )
+
+    @property
+    def wants_no_call(self) -> bool:
+        """Whether the talk opens with a greeting, and the instructions name no tool for it."""
+        is_told = any(name in self._request.instructions for name in self._tools)
+        return self._is_small_talk and self._turn.stands_alone and not (self._steps or is_told)
 
     def can_judge(self, opening: str) -> bool:
         """Say whether there is enough of a reply: a sentence, or a number that a tool gave."""

@@ -127,7 +127,11 @@ class Writing:
         elif schema:
             self._call(draft, self._tools)
         else:
-            if self._doubts and not self._doubts.are_settled:
+            if self._doubts and self._doubts.wants_no_call:
+                self._open(draft, self._doubts)
+                if _OPEN in draft.text:
+                    draft = self._draft(replace(self._request, tools=ToolList()))
+            elif self._doubts and not self._doubts.are_settled:
                 draft = self._reviewed(draft, self._doubts)
             if _OPEN not in draft.text and not draft.has_ended:
                 self._continue(draft, until=lambda text: _OPEN in text)
