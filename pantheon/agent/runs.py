@@ -143,6 +143,8 @@ async def stream(
                 continue
             if (event := waiting.popleft()).kind == "run-end":
                 await asyncio.wait([task])  # So that the reader can start the next run at once.
+                yield event
+                break  # It is the last, even if a `save` came just after it.
             yield event
         task.result()
     finally:
@@ -226,18 +228,23 @@ async def _run(
             await uninterrupted(_abort(state, start, error))
             raise
         stop = cut_short
-        await uninterrupted(_wind_up(state, everything=True))
-        if unlogged is not None and stop.status == "limit":  # `resume` must still find the prompt.
-            await journal.record_all([*opening, ev.ModelRequest(*journal.source, unlogged)])
+        try:
+            await uninterrupted(_wind_up(state, everything=True))
+            if unlogged is not None and stop.status == "limit":  # `resume` must find the prompt.
+                await journal.record_all([*opening, ev.ModelRequest(*journal.source, unlogged)])
+        except asyncio.CancelledError as cancel:
+            await uninterrupted(_abort(state, start, cancel))
+            raise
     state.clock, state.is_ending = None, True
     typed = state.answers.typed is not None
     run = _summed_up(state, stop, calls, typed=typed)
     answer = as_json(stop.output) if typed else stop.result and json_or_text(stop.result)
     shown = state.unfinished.kept(run.status)
     ending = (run.status, run.content, run.usage, run.reason, run, answer, shown)
-    await journal.record(ev.RunFinished(*(journal.source + ending)))
-    # The event holds the run, so the run gets a copy that does not: a cycle would delay freeing.
-    run.events.append(replace(journal.events.pop(), run=None))  # type: ignore[call-arg]
+    await journal.record(end := ev.RunFinished(*(journal.source + ending)))
+    # The event holds the run, so neither the run nor its state keeps it: a cycle delays freeing.
+    run.events.append(replace(end, run=None))
+    journal.events.clear()
     object.__setattr__(run, "_export", RunOrigin(state.first, log))
     return run
 
