@@ -43,6 +43,7 @@ from pantheon.pipeline.approval import decision_event
 from pantheon.pipeline.budget import LimitReachedError
 from pantheon.pipeline.calls import calling_run
 from pantheon.pipeline.handles import checked_objects
+from pantheon.pipeline.invocation import being_cancelled
 from pantheon.pipeline.policy import Decision
 from pantheon.pipeline.rendering import as_json
 from pantheon.session.journal import Listener
@@ -55,6 +56,8 @@ _PROGRESS_BACKLOG = 1000
 
 
 async def execute(request: RunRequest) -> ev.Run:
+    if being_cancelled():  # Calls would take a cancel that this task has caught for a new one.
+        return await asyncio.create_task(execute(request))
     prompt = None if request.decisions is not None else await make_prompt(request.prompt)
     earlier = request.options.get("history")
     history = [] if earlier is None else await make_history(earlier)

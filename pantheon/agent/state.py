@@ -38,6 +38,7 @@ from pantheon.pipeline.approval import Gate
 from pantheon.pipeline.budget import Budget
 from pantheon.pipeline.calls import Pipeline, calling_run
 from pantheon.pipeline.handles import Handles
+from pantheon.pipeline.invocation import being_cancelled
 from pantheon.pipeline.offer import Offer
 from pantheon.pipeline.policy import Decision
 from pantheon.pipeline.rendering import as_json
@@ -259,6 +260,8 @@ class RunState:
         asking: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> ToolResult:
         """Make a call that the model did not ask for."""
+        if not parent and being_cancelled():  # As in `runs.execute`.
+            return await asyncio.create_task(self.call_tool(name, args, parent, asking))
         call_id, name = f"call_{urandom(6).hex()}", well_formed(str(name))
         try:
             given = parse_arguments(dict(args) if isinstance(args, Mapping) else args)
