@@ -53,7 +53,9 @@ def digest_of(value: object) -> str | None:
     digest = sha256()
     try:
         file = types.SimpleNamespace(write=digest.update)
-        _PlainPickler(file, takes_objects=isinstance(value, list | deque | dict)).dump(value)
+        pickler = _PlainPickler(file, takes_objects=isinstance(value, list | deque | dict))
+        # Each process orders a set in its own way.
+        pickler.dump(sorted(value, key=repr) if isinstance(value, Set) else value)
     except (TypeError, ValueError, RuntimeError, pickle.PicklingError):  # Or a thread changed it.
         return None
     return digest.hexdigest()[:16]

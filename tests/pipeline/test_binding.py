@@ -292,3 +292,24 @@ async def test_a_list_of_ordinary_objects_is_unsaved_state_too(worker):
 
     paused = await worker(Jars, *SHOP).run("Shop.")
     assert "lost its `items`" in (await approve(worker(Jars), paused)).results[0].content
+
+
+async def test_a_set_is_the_same_in_whatever_order_a_worker_holds_it(worker):
+    class Stocked(ToolSet):
+        def __init__(self, *shelves):
+            self._shelves = shelves
+
+        @tool(effect="read")
+        def load(self) -> None:
+            self.shelves, self._shelves = set(self._shelves), None
+
+        @tool(effect="write")
+        def buy(self) -> str:
+            return "bought"
+
+    first, second = Stocked(0, 8), Stocked(8, 0)
+    paused = await worker(first, call("load"), call("buy")).run("Shop.")
+    second.load()
+
+    assert list(first.shelves) != list(second.shelves)
+    assert (await approve(worker(second), paused)).results[0].content == "bought"
