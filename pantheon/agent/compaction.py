@@ -1,5 +1,6 @@
 """Making room in the model's context: first drop old results, then summarise."""
 
+import asyncio
 from collections.abc import Sequence
 
 from pantheon.agent.requests import NEARLY_FULL, respond
@@ -63,7 +64,13 @@ async def summarise_all(state: RunState) -> bool:
     messages = list(log.history.messages)
     if not any(isinstance(each, Reply) for each in messages):
         return False
-    reply = await _summary(state, messages)
+    try:
+        async with asyncio.timeout(state.budget.seconds_left()) as clock:
+            reply = await _summary(state, messages)
+    except TimeoutError:
+        if clock.expired():
+            raise state.budget.out_of_time() from None
+        raise
     if not reply.text.strip():
         raise ModelError("The model wrote no summary, so the history is as it was. Try again.")
     compacted = Compacted(*source, len(messages), reply.text.strip(), reply.usage)

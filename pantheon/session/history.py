@@ -22,7 +22,7 @@ class History:
     @property
     def latest_task(self) -> int:
         """The position of the user's latest prompt."""
-        return next((n for n, each in enumerate(self.messages) if each is self._tasks[-1]), 0)
+        return next((n for n, each in enumerate(self.messages) if self.is_latest_task(each)), 0)
 
     def is_latest_task(self, message: Message) -> bool:
         return bool(self._tasks) and message is self._tasks[-1]

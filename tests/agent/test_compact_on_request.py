@@ -1,7 +1,9 @@
+import asyncio
+
 import pytest
 
-from pantheon import Agent, Policy
-from pantheon.core.errors import ModelError, SessionError
+from pantheon import Agent, Middleware, Policy
+from pantheon.core.errors import ModelError, PantheonError, SessionError
 from pantheon.testing import ScriptedModel, call
 
 
@@ -37,5 +39,20 @@ async def test_nothing_is_lost_to_an_empty_summary_or_during_a_pause():
     await talk.run("Send.")
     with pytest.raises(SessionError, match="unfinished"):
         await talk.compact()
+
+    assert "Hello." in str(await talk.messages())
+
+
+async def test_a_summary_keeps_to_max_seconds():
+    class Stall(Middleware):
+        async def model(self, ctx, request, proceed):
+            await asyncio.sleep(5)
+            return await proceed(request)
+
+    talk = Agent("a", model=ScriptedModel(["Hello.", "Gist."])).conversation()
+    await talk.run("Hi.")
+
+    with pytest.raises(PantheonError, match="max_seconds"):
+        await talk.compact(middleware=[Stall()], max_seconds=0.05)
 
     assert "Hello." in str(await talk.messages())

@@ -176,3 +176,10 @@ async def test_thinking_and_a_delegates_waits_are_shown_and_never_logged(store):
     assert seen.count(wait) == 1
     assert [each.text for each in events if isinstance(each, ThinkingDelta)] == ["Hm."]
     assert not {"model-waiting", "thinking-delta"} & {each.kind async for each in talk.events()}
+
+
+async def test_a_conversation_that_holds_only_a_notice_can_be_resumed():
+    talk = clerk(call("charge"), "Done.", tool_choice="charge")[0].conversation()
+    await talk.notify("An order came in.")
+
+    assert (await talk.resume()).content == "Done."
