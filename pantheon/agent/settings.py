@@ -238,7 +238,7 @@ class BaseAgent:
     """All that a `Conversation` needs of an agent. Tools get one that has no other methods."""
 
     def __init__(self, settings: Settings, keep_alive: object = None) -> None:
-        self._pantheon_base, self._pantheon_original = settings, keep_alive
+        self._pantheon_base, self._pantheon_kept_alive = settings, keep_alive
 
     def _pantheon_settings(self) -> Settings:
         """Return the settings that hold in the current context."""

@@ -12,7 +12,7 @@ from pantheon.agent.state import RunState
 from pantheon.core import events as ev
 from pantheon.core.chat_messages import to_chat
 from pantheon.core.errors import ToolError, did_you_mean
-from pantheon.core.messages import Json, Reply
+from pantheon.core.messages import Json
 from pantheon.pipeline.policy import Answer, Approve, Decision, Deny
 from pantheon.session.log import NESTED, TASK, Log
 from pantheon.toolset.base import ToolSet
@@ -69,8 +69,7 @@ async def remember(caller: RunState, task: Json, delegate: str, name: str | None
 def new_name(caller: RunState, call_id: str, delegate: str) -> str:
     """Number a task by the order of the calls, not of their ends, so that a replay agrees."""
     log = caller.log
-    reply = log.history.messages[-1] if call_id in log.unanswered else None
-    calls = reply.calls if isinstance(reply, Reply) else []
+    calls = log.calls_beside(call_id)
     tool = next((call.tool_name for call in calls if call.id == call_id), delegate)
     beside = [call.id for call in calls if call.tool_name == tool]
     results = (each.result for each in log.branch if isinstance(each, ev.ToolFinished))

@@ -21,7 +21,7 @@ from typing import Any
 from pantheon._runtime.threads import in_thread
 from pantheon.core.errors import ToolError, UsageError, did_you_mean
 from pantheon.core.events import Notice, Run, StateSaved
-from pantheon.core.messages import Json, Reply, ToolCall
+from pantheon.core.messages import Json, ToolCall
 from pantheon.core.text import shorten, well_formed
 from pantheon.pipeline.offer import Offer
 from pantheon.pipeline.rendering import as_json, summarise
@@ -183,7 +183,7 @@ class Handles:
 
     async def adopt(self, run: Run, call_id: str, made: str) -> str:
         """Keep each object of a delegate's own that its answer names. Return the answer."""
-        siblings = [call.id for call in self._calls_beside(call_id)]
+        siblings = [call.id for call in self.journal.log.calls_beside(call_id)]
         # Delegates that work at once would race for a name, and a replay would then differ.
         suffix = f"_{siblings.index(call_id) + 1}" if len(siblings) > 1 else ""
         own, renamed = self.objects(), {}
@@ -221,16 +221,11 @@ class Handles:
     def _is_taken(self, name: str) -> bool:
         return (self.journal.log.id, name) in self.store.being_named or bool(self.record_of(name))
 
-    def _calls_beside(self, call_id: str) -> list[ToolCall]:
-        """Return the calls of the reply that made this one, or none if the model did not."""
-        log = self.journal.log
-        reply = log.history.messages[-1] if call_id in log.unanswered else None
-        return reply.calls if isinstance(reply, Reply) else []
-
     def _name_for(self, call: ToolCall, parts: Iterable[str]) -> str:
         """Number by the order of the calls, not of their ends, so that a replay agrees."""
         stem = re.sub(r"\W|^(?=\d)", "_", call.tool_name)
-        ids = [each.id for each in self._calls_beside(call.id) if each.tool_name == call.tool_name]
+        beside = self.journal.log.calls_beside(call.id)
+        ids = [each.id for each in beside if each.tool_name == call.tool_name]
         numbered = re.compile(rf"{_KEY}{stem}_(\d{{1,9}})")
         earlier = (
             int(found[1])

@@ -125,6 +125,11 @@ class Log:
     def prompts(self) -> int:
         return sum(isinstance(each, ev.ModelRequest) for each in self.branch)
 
+    def calls_beside(self, call_id: str) -> list[ToolCall]:
+        """Return the calls of the reply that made an open call, or none if the model did not."""
+        reply = self.history.messages[-1] if call_id in self.unanswered else None
+        return reply.calls if isinstance(reply, Reply) else []
+
     def up_to(self, prompts: int) -> "Log":
         """Return the conversation as it stood before the prompt that follows the first ones."""
         branch = list(self.branch)

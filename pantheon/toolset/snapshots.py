@@ -43,9 +43,7 @@ class Snapshot:
                 self._parts.append(each)
                 try:
                     self._copies.append(copy.deepcopy(each))
-                except (
-                    TypeError
-                ):  # Such as a lock that a model has cached. It never compares equal.
+                except TypeError:  # Such as a lock that a model has cached. It is never equal.
                     self._copies.append(object())
 
     def is_current(self) -> bool:
