@@ -1,12 +1,11 @@
 """`@record`: a frozen dataclass with slots that is quick to define.
 
 `dataclass` compiles six methods for each class. For the classes that every run imports, that is a
-tenth of a short program's time. A record does without three, and compiles `__init__` on first use.
+tenth of a short program's time. A record compiles four of them only when they are first used.
 """
 
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, field, fields
-from reprlib import recursive_repr
 from typing import Any, TypeVar, dataclass_transform
 
 T = TypeVar("T")
@@ -21,43 +20,38 @@ def record(*, eq: bool = True, repr: bool = True) -> Callable[[type[T]], type[T]
     def make(plain: Any) -> Any:
         plain.__doc__ = plain.__doc__ or plain.__name__  # Or one is made, slowly.
         cls: Any = dataclass(frozen=True, slots=True, init=False, eq=False, repr=False)(plain)
-        compared = [each.name for each in fields(cls) if each.compare]
-        shown = [each.name for each in fields(cls) if each.repr]
-
-        def values(self: object) -> tuple[object, ...]:
-            return tuple([getattr(self, name) for name in compared])
-
-        def equals(self: object, other: object) -> Any:
-            return values(self) == values(other) if type(other) is type(self) else NotImplemented
-
-        def show(self: object) -> str:
-            listed = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
-            return f"{type(self).__qualname__}({listed})"
-
-        methods: dict[str, object] = {"__init__": _LateInit(cls)}
-        if eq:
-            methods |= {"__eq__": equals, "__hash__": lambda self: hash(values(self))}
-        if repr:
-            methods["__repr__"] = recursive_repr()(show)
-        for name in methods.keys() - vars(cls).keys():
-            setattr(cls, name, methods[name])
+        cls.__dataclass_params__.repr = repr  # Pretty printers go by this.
+        wanted = {"__init__": True, "__eq__": eq, "__hash__": eq, "__repr__": repr}
+        for name in wanted.keys() - vars(cls).keys():
+            if wanted[name]:
+                setattr(cls, name, _Late(cls, name))
         return cls
 
     return make
 
 
-class _LateInit:
-    """Puts the real `__init__` in its place when it is first looked up."""
+class _Late:
+    """Puts a method in its own place when that is first looked up."""
 
-    def __init__(self, cls: Any) -> None:
-        self._cls = cls
+    def __init__(self, cls: Any, name: str) -> None:
+        self._cls, self._name = cls, name
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        init = self._cls.__init__ = _compile_init(self._cls)
-        return init.__get__(instance, owner)
+        cls, name = self._cls, self._name
+        method = _compile_init(cls) if name == "__init__" else vars(_twin(cls))[name]
+        setattr(cls, name, method)
+        return method.__get__(instance, owner)
+
+
+def _twin(cls: Any) -> type:
+    """Return a standard dataclass with the same fields, whose methods suit `cls` too."""
+    same = {name: vars(cls)[name] for name in ("__dataclass_fields__", "__dataclass_params__")}
+    base = type("Fields", (), same)
+    return dataclass(frozen=True, init=False)(type(cls.__name__, (base,), {"__doc__": "Twin."}))
 
 
 def _compile_init(cls: Any) -> Callable[..., None]:
+    """Most runs need this method. A twin would take several times as long to give it."""
     names: dict[str, Any] = {"__name__": cls.__module__, "_from_factory": _FROM_FACTORY}
     positional, keywords, body = ["self"], list[str](), []
     for each in fields(cls):

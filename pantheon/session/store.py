@@ -65,7 +65,10 @@ class Store(Protocol):
         """Give up the hold."""
 
     async def append(self, event: Event) -> None:
-        """Add an event to its held conversation. Once this returns, it survives a crash."""
+        """Add an event to its held conversation. Once this returns, it survives a crash.
+
+        Calls for one conversation may overlap, and must return in the order that they were stored.
+        """
 
     async def read(self, session_id: str, start: int = 0) -> list[Event]:
         """Return the events from position `start` on. An unknown conversation has none."""

@@ -107,7 +107,8 @@ class StoreClient:
     async def commit(self, events: Sequence[Event], then: Callable[[Event], object]) -> None:
         """Store events, in one transaction if the store has those, and pass each on once stored.
 
-        A cancel waits for both steps, or it would leave memory behind the store.
+        A cancel waits for both steps, or it would leave memory behind the store. Only a holder's
+        `Patience` cuts that short, since its run then ends. After a steer, the run would go on.
         """
         if self._start_append is None:
             await uninterrupted(self._commit_by_steps(events, then))

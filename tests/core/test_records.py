@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import inspect
 import pickle
+import pprint
 from dataclasses import dataclass, field
 
 import pytest
@@ -47,6 +48,7 @@ def seen(action, *given):
     [
         lambda base, shape: (inspect.signature(shape), shape.__match_args__, shape.__slots__),
         lambda base, shape: (base("a"), shape("a", 4, "n", when=2.0)),
+        lambda base, shape: pprint.pformat(shape("a"), width=20),
         lambda base, shape: shape(),
         lambda base, shape: shape("a", 4, "n", 2.0),
         lambda base, shape: shape("a", fixed="y"),
