@@ -133,7 +133,9 @@ def _own_classes(cls: type) -> list[type]:
 
 def has_only_saved_state(toolset: Any) -> bool:
     """Say whether a new instance can stand in for an old one, with nothing to tell the model."""
-    if not has_saved_fields(toolset) or toolset._pantheon_keeps_process:
+    if not has_saved_fields(toolset):
+        return False
+    if toolset._pantheon_keeps_process or toolset._pantheon_starts_processes:
         return False
     return not any(changed_by(toolset, method) for method in marked_methods(type(toolset)))
 

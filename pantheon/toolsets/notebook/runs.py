@@ -12,7 +12,7 @@ from pantheon.toolsets.files.workspace import Location
 from pantheon.toolsets.kernel.lifecycle import ExecutionResult, Kernel
 from pantheon.toolsets.kernel.outputs import Outputs, Rendering
 from pantheon.toolsets.notebook.document import Notebook, cell_label, shorten_output, source_of
-from pantheon.toolsets.notebook.files import NotebookFiles
+from pantheon.toolsets.notebook.files import NotebookFiles, Seen
 
 _SAVE_SECONDS = 2
 
@@ -69,9 +69,10 @@ class NotebookRun:
         notebook: Notebook,
         runner: CellRunner,
         ctx: Context,
+        seen: Seen,
     ) -> None:
         self._files, self._where, self._notebook = files, where, notebook
-        self._runner, self._ctx = runner, ctx
+        self._runner, self._ctx, self._seen = runner, ctx, seen
         self._rendering = Rendering()
         self._unsaved: list[ExecutedCell] = []
         self._problems: list[str] = []
@@ -148,7 +149,7 @@ class NotebookRun:
         if not self._unsaved:
             return
         try:
-            missing = await self._files.change(self._where, store, self._ctx.session_id)
+            missing = await self._files.change(self._where, store, self._seen)
         except ToolError as error:
             self._problems.append(f"The outputs were not saved: {error}")
             return

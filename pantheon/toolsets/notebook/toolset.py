@@ -13,8 +13,9 @@ from pantheon.core.errors import UsageError
 from pantheon.hosts.paths import parent
 from pantheon.hosts.protocol import Host
 from pantheon.hosts.workplace import workplace
-from pantheon.toolset import Context, ToolError, ToolOutput, ToolSet, tool
+from pantheon.toolset import Context, Saved, ToolError, ToolOutput, ToolSet, tool
 from pantheon.toolset.arguments import RARE
+from pantheon.toolset.saved import is_attached
 from pantheon.toolsets.files.diffs import unified_diff
 from pantheon.toolsets.files.workspace import Location
 from pantheon.toolsets.kernel.connection import (
@@ -25,7 +26,7 @@ from pantheon.toolsets.kernel.connection import (
 )
 from pantheon.toolsets.kernel.lifecycle import Kernel, check_timeout
 from pantheon.toolsets.notebook.document import Notebook, as_script, cell_label, cells_page
-from pantheon.toolsets.notebook.files import NotebookFiles
+from pantheon.toolsets.notebook.files import NotebookFiles, Seen, mark_seen, pick_cell
 from pantheon.toolsets.notebook.runs import CellRunner, NotebookRun, runnable_cells
 from pantheon.toolsets.python import PythonInterpreterToolSet
 
@@ -80,6 +81,7 @@ class IntegratedNotebookToolSet(ToolSet):
     """
 
     _pantheon_starts_processes = True
+    _pantheon_cells_seen: Saved[Seen] = {}  # noqa: RUF012
 
     def __init__(
         self,
@@ -94,6 +96,7 @@ class IntegratedNotebookToolSet(ToolSet):
         super().__init__(name)
         self._place = self._pantheon_place = workplace(workdir, host)
         self._files = NotebookFiles(self._place)
+        self._seen_in_memory: dict[str, Seen] = {}
         self._timeout, self._max_kernels = check_timeout(timeout), max_kernels
         self._runners: dict[str, CellRunner] = {}
         self._python: PythonInterpreterToolSet | None = None
@@ -124,7 +127,7 @@ class IntegratedNotebookToolSet(ToolSet):
         """
         where = await self._files.locate(path)
         launch = await in_thread(find_launch, self._choice)
-        await self._files.create(where, Notebook.new(path, launch.spec), ctx.session_id)
+        await self._files.create(where, Notebook.new(path, launch.spec), self._seen(ctx))
         return f"Created {path}, with no cells."
 
     @tool(effect="read")
@@ -145,7 +148,7 @@ class IntegratedNotebookToolSet(ToolSet):
         """
         where = await self._files.locate(path)
         notebook = await self._files.open(where)
-        self._files.mark_seen(where, notebook, ctx.session_id)
+        mark_seen(where, notebook, self._seen(ctx))
         return await in_thread(cells_page, notebook, start, count, ctx.max_chars)
 
     @tool(effect="write", preview=_previewing(_add_cell))
@@ -234,10 +237,11 @@ class IntegratedNotebookToolSet(ToolSet):
         """
         where = await self._files.locate(path)
         notebook = await self._open_valid(where)
-        index = self._files.pick(where, notebook, cell, ctx.session_id)
+        index = pick_cell(where, notebook, cell, self._seen(ctx))
         if (kind := notebook.cells[index]["cell_type"]) != "code":
             raise ToolError(f"Cell {index} is a {kind} cell. Only code cells run.")
-        run = NotebookRun(self._files, where, notebook, await self._runner(where, notebook), ctx)
+        runner = await self._runner(where, notebook)
+        run = NotebookRun(self._files, where, notebook, runner, ctx, self._seen(ctx))
         return await run.one(index, timeout or self._timeout)
 
     # Not an option of add_cell, which a policy may allow because it only writes.
@@ -265,11 +269,11 @@ class IntegratedNotebookToolSet(ToolSet):
         def add(notebook: Notebook) -> tuple[Notebook, int]:
             return notebook, notebook.insert(position, source, "code")
 
-        notebook, index = await self._files.change(where, add, ctx.session_id)
+        notebook, index = await self._files.change(where, add, self._seen(ctx))
         added = f"Added {cell_label(notebook, index)}."
         try:
             runner = await self._runner(where, notebook)
-            run = NotebookRun(self._files, where, notebook, runner, ctx)
+            run = NotebookRun(self._files, where, notebook, runner, ctx, self._seen(ctx))
             shown = await run.one(index, timeout or self._timeout)
         except ToolError as error:  # The cell stays, and must not be added a second time.
             raise ToolError(f"{added}\n{error}", images=error.images) from error
@@ -299,7 +303,7 @@ class IntegratedNotebookToolSet(ToolSet):
         runner = await self._runner(where, notebook)
         if restart:
             await runner.stop()
-        run = NotebookRun(self._files, where, notebook, runner, ctx)
+        run = NotebookRun(self._files, where, notebook, runner, ctx, self._seen(ctx))
         return await run.all(runnable_cells(notebook), timeout or self._timeout, stop_on_error)
 
     @tool(effect="execute")
@@ -337,20 +341,25 @@ class IntegratedNotebookToolSet(ToolSet):
         return (self,) if self._python is None else (self, self._python)
 
     async def _pantheon_end(self, session_id: str) -> bool:
-        self._files.forget(session_id)
+        self._seen_in_memory.pop(session_id, None)
         return False
+
+    def _seen(self, ctx: Context) -> Seen:
+        if not is_attached(self):  # A program or another toolset is calling its methods.
+            return self._seen_in_memory.setdefault(ctx.session_id, {})
+        return self._pantheon_cells_seen
 
     async def _edit(self, edit: Edit, path: str, ctx: Context, **args: Any) -> ToolOutput:
         where = await self._files.locate(path)
         return await self._files.change(
-            where, lambda notebook: self._apply(edit, where, notebook, ctx, args), ctx.session_id
+            where, lambda notebook: self._apply(edit, where, notebook, ctx, args), self._seen(ctx)
         )
 
     def _apply(
         self, edit: Edit, where: Location, notebook: Notebook, ctx: Context, args: dict[str, Any]
     ) -> ToolOutput:
         if "cell" in args:
-            args = {**args, "cell": self._files.pick(where, notebook, args["cell"], ctx.session_id)}
+            args = {**args, "cell": pick_cell(where, notebook, args["cell"], self._seen(ctx))}
         before = as_script(notebook.cells)
         said = edit(notebook, **args)
         return ToolOutput(said, diff=unified_diff(where.name, before, as_script(notebook.cells)))

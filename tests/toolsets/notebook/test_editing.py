@@ -1,11 +1,14 @@
 import json
 import random
+import subprocess
+import sys
 
 import nbformat
 import pytest
 
+from pantheon import Context, ToolError
 from pantheon.agent import Agent, Policy
-from pantheon.testing import replay
+from pantheon.testing import ScriptedModel, call, replay
 from pantheon.toolsets import IntegratedNotebookToolSet
 from tests.toolsets.notebook.book import Book, content, fill
 
@@ -168,6 +171,78 @@ async def test_an_edit_of_a_cell_that_someone_changed_or_shifted_is_refused(book
     assert book.sources == ["theirs", "mine"]
     await book("read_cells")
     assert (await book("delete_cell", cell=0)).outcome == "success"
+
+
+READER = """
+import asyncio, sys
+from pantheon import Agent
+from pantheon.toolsets import IntegratedNotebookToolSet
+with Agent("t", toolsets=[IntegratedNotebookToolSet("nb", sys.argv[1])], store=sys.argv[2]) as a:
+    asyncio.run(a.conversation("c").call_tool("read_cells", {"path": "a.ipynb"}))
+"""
+
+
+def stored_agent(folder, *script, **options):
+    toolsets = [lambda: IntegratedNotebookToolSet("nb", folder)]
+    model = ScriptedModel(script)
+    return Agent("t", model=model, toolsets=toolsets, store=folder / "s.db", **options)
+
+
+async def test_what_another_process_read_still_guards_the_cells(tmp_path):
+    Book(None, tmp_path / "a.ipynb").write("a", "b \ud800")
+    subprocess.run([sys.executable, "-c", READER, tmp_path, tmp_path / "s.db"], check=True)
+
+    async with stored_agent(tmp_path) as agent:
+        book = Book(agent.conversation("c"), tmp_path / "a.ipynb")
+        book.edit(lambda cells: cells[0].update(source="theirs"))
+        assert "Someone else changed" in (await book("update_cell", cell=0, source="x")).content
+        assert (await book("update_cell", cell=1, source="mine")).outcome == "success"
+        assert await book.agent.state() == {}
+
+    assert book.sources == ["theirs", "mine"]
+
+
+@pytest.mark.parametrize("how", ["fork", "rewind"])
+async def test_a_fork_or_rewind_has_seen_only_what_its_history_has(tmp_path, how):
+    read = call("read_cells", path="a.ipynb")
+    (book := Book(None, tmp_path / "a.ipynb")).write("a")
+    async with stored_agent(tmp_path, read, "Read.", read, "Read again.") as agent:
+        book.agent = talk = agent.conversation("c")
+        await talk.run("Read it.")
+        book.write("theirs")
+        await talk.run("Again.")
+        if how == "fork":
+            book.agent = await talk.fork(at=1)
+        else:
+            await talk.rewind(to=1)
+
+        assert "Someone else changed" in (await book("delete_cell", cell=0)).content
+
+
+async def test_an_approval_outlasts_a_restart_and_the_model_hears_that_kernels_did_not(tmp_path):
+    edits = [call("update_cell", path="a.ipynb", cell=n, source="mine") for n in (0, 1)]
+    (book := Book(None, tmp_path / "a.ipynb")).write("a", "b")
+    script, policy = [call("read_cells", path="a.ipynb"), edits], Policy(ask=["write"])
+    async with stored_agent(tmp_path, *script, policy=policy) as agent:
+        run = await agent.conversation("c").run("Edit both.")
+
+    async with stored_agent(tmp_path, "Done.", policy=policy) as agent:
+        run = await agent.conversation("c").resume({each.id: True for each in run.pending})
+
+    assert book.sources == ["mine", "mine"]
+    assert "restarted, and their state was lost: nb" in str(run.events)
+
+
+async def test_its_methods_guard_each_conversation_without_an_agent(tmp_path):
+    notebooks, ctx = IntegratedNotebookToolSet("nb", tmp_path), Context(session_id="one")
+    (book := Book(None, tmp_path / "a.ipynb")).write("a")
+    await notebooks.read_cells("a.ipynb", ctx=ctx)
+    book.write("theirs")
+
+    with pytest.raises(ToolError, match="Someone else changed"):
+        await notebooks.delete_cell("a.ipynb", 0, ctx=ctx)
+    await notebooks.delete_cell("a.ipynb", 0, ctx=Context(session_id="two"))
+    assert book.sources == []
 
 
 async def test_an_approver_sees_the_change_or_the_code_before_anything_happens(tmp_path):
