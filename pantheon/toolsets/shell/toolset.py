@@ -80,6 +80,8 @@ class Job:
             self._condition = f"timed out after {limit:g} s"
         except ShellLostError:
             self._condition = "lost with its shell"
+        except (ToolError, OSError) as error:  # On Windows, its process starts only now.
+            self._condition = f"failed ({error})"
 
 
 @dataclass(frozen=True, slots=True)

@@ -119,6 +119,16 @@ async def test_a_job_is_followed_and_stopped(syntax, work):
         assert not sleeping.is_running() or sleeping.status() == psutil.STATUS_ZOMBIE
 
 
+async def test_a_job_that_cannot_start_says_why(syntax, work, monkeypatch):
+    monkeypatch.setattr(Workplace, "windows_shell", WindowsShell(syntax, "uninstalled"))
+    async with Agent("a", toolsets=[ShellToolSet("shell", work)]) as agent:
+        await agent.call_tool("run_command", {"command": "echo hi", "background": True})
+        ended = await agent.call_tool("process", {"action": "wait", "id": 1})
+
+    assert ended.content.startswith("[job 1, failed (")
+    assert "no such program" in ended.content
+
+
 async def test_powershell_shows_objects_and_reports_each_kind_of_failure(work, monkeypatch):
     choose("powershell", monkeypatch)
     commands = [
