@@ -103,7 +103,8 @@ class Connection:
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
             self._callers.restart_clock(caller)
-            show(message or (f"{progress:g} of {total:g}\n" if total else f"{progress:g}\n"))
+            line = message or (f"{progress:g} of {total:g}" if total else f"{progress:g}")
+            show(line.removesuffix("\n") + "\n")
 
         return await self.request(
             caller, lambda client: client.call_tool(tool, arguments, progress_callback=report)

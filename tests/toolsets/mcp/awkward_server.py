@@ -33,7 +33,8 @@ def call(name, arguments, token):
     if name == "reply":
         return arguments
     if name == "hang":
-        send(method="notifications/progress", params={"progressToken": token, "progress": 1})
+        progress = {"progressToken": token, "progress": 1, "message": "Waiting"}
+        send(method="notifications/progress", params=progress)
         return None
     if name == "pid" and arguments.get("of") == "child":  # It inherits the pipes.
         return {"content": [{"type": "text", "text": str(subprocess.Popen(["sleep", "60"]).pid)}]}

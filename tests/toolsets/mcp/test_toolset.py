@@ -121,9 +121,9 @@ async def test_servers_opened_in_one_task_survive_a_cancel_and_close_from_anothe
         return [(await agent.call_tool(f"{name}-pid")).content for name in "ab"]
 
     pids = await asyncio.create_task(attach())
-    started = asyncio.Event()
-    hanging = asyncio.create_task(agent.call_tool("a-hang", on_progress=lambda _: started.set()))
-    await started.wait()
+    progress = asyncio.Queue()
+    hanging = asyncio.create_task(agent.call_tool("a-hang", on_progress=progress.put_nowait))
+    assert await progress.get() == "Waiting\n"
     hanging.cancel()
     with pytest.raises(asyncio.CancelledError):
         await hanging
