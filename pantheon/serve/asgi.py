@@ -35,6 +35,7 @@ from pantheon.serve.web.routes import ROUTES, not_found
 from pantheon.serve.web.service import Route, Service
 from pantheon.serve.web.sign_in import SignIn, checked_origins
 from pantheon.serve.web.tallies import Tallies
+from pantheon.serve.web.views import HiddenTools
 
 __all__ = ["App", "Limits", "asgi_app"]
 
@@ -73,12 +74,13 @@ def asgi_app(
     if not (isinstance(shutdown_seconds, int | float) and 0 <= shutdown_seconds < math.inf):
         raise UsageError(f"`shutdown_seconds` is a number from 0 up, not {shutdown_seconds!r:.80}.")
     origins = checked_origins(allow_origins)
-    sign_in = SignIn(user, deps, may_approve, may_review, show_internals, origins)
+    hidden = HiddenTools(describe(agent).tools(delegated=True))
+    sign_in = SignIn(user, deps, may_approve, may_review, show_internals, origins, hidden.names)
     refuse_shared_folders(agent)
     # Each agent has a platform of its own, and so its own default store, and its own jobs.
     platform = "asgi-" + re.sub(r"[^\w-]", "_", describe(agent).name)[:60]
     limiter = Limiter(limits)
-    rules = [require_workspaces(agent), MakesWorkspace(), limiter, JobsIn()]
+    rules = [require_workspaces(agent), hidden, MakesWorkspace(), limiter, JobsIn()]
     served = platform_agent(platform, agent=agent, middleware=rules, on_event=log_failures)
     limiter.tallies = Tallies(describe(served).store, platform)
     files = home() / platform if folder is None else Path(folder).expanduser().absolute()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from pantheon.agent import Agent, describe
 from pantheon.core.errors import did_you_mean
 from pantheon.core.events import PendingCall
 from pantheon.pipeline.policy import Approve, Decision, Deny
@@ -16,14 +17,23 @@ CLIENT = "pantheon.client"
 """The toolset of the tools that a client declares, and runs itself."""
 
 
-def is_question(call: PendingCall) -> bool:
+def is_question(agent: Agent, call: PendingCall) -> bool:
     """Say whether a call is for the user to answer. Other external calls wait for the program."""
-    return call.external and (call.toolset == CLIENT or is_named(call.tool_name, "ask_user"))
+    if not call.external:
+        return False
+    # A factory's tools are not known in advance, so the toolset's default name counts too.
+    if call.toolset == CLIENT or is_named(call.toolset, "AskUserToolSet"):
+        return True
+    return call.tool_name == "ask_user" or any(
+        (spec.toolset, spec.name) == (call.toolset, call.tool_name)
+        for spec in describe(agent).tools(delegated=True)
+        if "ask_user" in spec.former_names
+    )
 
 
-async def rights_over(caller: Caller, call: PendingCall) -> dict[str, bool]:
+async def rights_over(agent: Agent, caller: Caller, call: PendingCall) -> dict[str, bool]:
     """Say whether its owner may let a call go ahead as it stands, and later ones like it."""
-    may = is_question(call) or await caller.may_approve(call)
+    may = is_question(agent, call) or await caller.may_approve(call)
     always_too = may and not call.external and await _may_approve_any(caller, call)
     return {"may_approve": may, "may_remember": always_too}
 
@@ -41,7 +51,7 @@ async def check_decisions(
         if (call := pending.get(call_id)) is None:
             advice = did_you_mean(call_id, pending) or " It may be decided already."
             raise RefusedError(409, f"No call {call_id[:80]!r} is pending.{advice}")
-        if not (decision is False or isinstance(decision, Deny) or is_question(call)):
+        if not (decision is False or isinstance(decision, Deny) or is_question(chats.agent, call)):
             await check_approval(caller, call, decision)
 
 

@@ -26,6 +26,7 @@ class Caller:
         may_approve: Whether it may let a waiting call run.
         may_review: Whether it may also find and decide the waiting calls of the user named.
         sees_internals: Whether it is shown instructions, tool definitions and the text of errors.
+        hidden_tools: The new names of renamed tools whose results are internals.
         over_rate: The refusal of a request that was let in only because it may deny a call.
     """
 
@@ -34,6 +35,7 @@ class Caller:
     may_approve: Callable[[PendingCall], Awaitable[bool]] = _never
     may_review: Callable[[str], Awaitable[bool]] | None = None
     sees_internals: bool = False
+    hidden_tools: frozenset[str] = frozenset()
     over_rate: Exception | None = None
 
     def check_rate(self, decisions: Mapping[str, Decision]) -> None:

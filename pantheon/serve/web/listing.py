@@ -57,7 +57,8 @@ class Listing:
         grants = await self._chats.talk(caller, session_id).grants() if was_asked else []
         return await self.summary(replace(info, status=session.status)) | {
             "pending": [
-                pending_view(call) | await rights_over(caller, call) for call in session.pending
+                pending_view(call) | await rights_over(self._chats.agent, caller, call)
+                for call in session.pending
             ],
             "disabled_toolsets": list(next((e.value for e in saved if e.key == DISABLED), [])),
             "grants": [grant_view(grant, caller) for grant in grants],

@@ -126,7 +126,7 @@ async def _waiting(
     return {
         _key(info.id, asked[call.id]): asked[call.id]
         for call in session.pending
-        if not is_question(call) and await caller.may_approve(call)
+        if not is_question(service.agent, call) and await caller.may_approve(call)
     }
 
 

@@ -39,6 +39,7 @@ class SignIn:
     may_review: Callable[..., Any] | None
     show_internals: Callable[..., Any] | bool
     origins: frozenset[str]
+    hidden_tools: frozenset[str]
 
     def __post_init__(self) -> None:
         for name in _PARAMETERS:
@@ -70,6 +71,7 @@ class SignIn:
             sees_internals=await _says_yes(internals, request)
             if callable(internals)
             else internals is True,
+            hidden_tools=self.hidden_tools,
         )
 
     def _is_from_another_site(self, request: Request, is_static: bool) -> bool:

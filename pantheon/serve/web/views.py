@@ -8,12 +8,17 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from typing import Any
 
 from pantheon.core import events as ev
+from pantheon.core.errors import Blocked
 from pantheon.core.messages import Json
 from pantheon.core.pending import choices_of
 from pantheon.serve.web.callers import Caller
 from pantheon.serve.web.failures import advice_on
+from pantheon.toolset.context import Context
+from pantheon.toolset.middleware import Middleware
+from pantheon.toolset.spec import ToolSpec
 
 JOB_NOTICE = "From a background job, not from the user:\n"
 RUN_FAILED = "The agent could not answer. Try again later."
@@ -52,6 +57,28 @@ _RETURN_INTERNALS = (
 )
 
 
+class HiddenTools(Middleware):
+    """Knows the new `names` of the tools that return internals, and blocks a run with any other.
+
+    A logged result has only its tool's name, and every worker must know that name without a run.
+    """
+
+    required = False
+
+    def __init__(self, known: Iterable[ToolSpec]) -> None:
+        self.names = frozenset(spec.name for spec in known if _original_name(spec))
+
+    async def tools(self, ctx: Context[Any], tools: list[ToolSpec]) -> list[ToolSpec]:
+        for spec in tools:
+            if (original := _original_name(spec)) and not _is_hidden(spec.name, self.names):
+                raise Blocked(
+                    f"{original!r} was renamed to {spec.name!r} after the app started, so users "
+                    f"would see its results. End the name with `_{original}`, or attach the "
+                    "toolset as an instance."
+                )
+        return tools
+
+
 def event_view(event: ev.Event, caller: Caller) -> Json | None:
     """Return what the caller may see of an event, or None if nothing."""
     data = event.to_json()
@@ -68,7 +95,7 @@ def event_view(event: ev.Event, caller: Caller) -> Json | None:
         return data
     if (keys := _SHOWN.get(event.kind)) is None:
         return None
-    return _reworded(event, _only(keys, data))
+    return _reworded(event, _only(keys, data), caller)
 
 
 def events_shown(events: Iterable[ev.Event], caller: Caller) -> list[ev.Event]:
@@ -112,8 +139,17 @@ def reason_shown(end: ev.RunFinished, caller: Caller) -> str | None:
 
 
 def is_named(tool: str, *names: str) -> bool:
-    """Say whether a tool has one of these names, after any prefix that `prefixed` gave it."""
+    """Say whether a tool or toolset has one of these names, after any prefix from `prefixed`."""
     return any(tool == name or tool.endswith((f"_{name}", f"-{name}")) for name in names)
+
+
+def _original_name(spec: ToolSpec) -> str | None:
+    """Return what a tool was called, if it returns internals and has been renamed."""
+    return next((name for name in spec.former_names if name in _RETURN_INTERNALS), None)
+
+
+def _is_hidden(tool: str, renamed: frozenset[str]) -> bool:
+    return tool in renamed or is_named(tool, *_RETURN_INTERNALS)
 
 
 def _grant_shown(grant: ev.Grant, caller: Caller) -> ev.Grant:
@@ -121,7 +157,7 @@ def _grant_shown(grant: ev.Grant, caller: Caller) -> ev.Grant:
     return grant if caller.sees_internals else replace(grant, folder="")
 
 
-def _reworded(event: ev.Event, data: Json) -> Json | None:
+def _reworded(event: ev.Event, data: Json, caller: Caller) -> Json | None:
     """Deal with the keys whose values may be either for the user or internal."""
     match event:
         case ev.ModelResponse():
@@ -129,7 +165,7 @@ def _reworded(event: ev.Event, data: Json) -> Json | None:
         # The log does not say whether the text is a `ToolError`'s or a traceback.
         case ev.ToolFinished(result=result) if result.outcome == "failed":
             data |= {"content": CALL_FAILED, "images": [], "diff": None}
-        case ev.ToolFinished(result=result) if is_named(result.tool_name, *_RETURN_INTERNALS):
+        case ev.ToolFinished(result=result) if _is_hidden(result.tool_name, caller.hidden_tools):
             data |= {"content": "", "images": []}
         case ev.RunFinished(status="failed"):
             data["reason"] = RUN_FAILED

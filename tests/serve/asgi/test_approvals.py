@@ -195,18 +195,27 @@ async def test_what_staff_were_shown_cannot_be_swapped_for_another_call_with_its
     assert not refunds
 
 
-async def test_a_question_is_known_after_a_prefix_but_not_by_the_end_of_a_word():
+async def test_a_question_is_known_under_any_name_and_a_lookalike_is_for_staff():
     @tool(effect="read", external=True)
-    def unmask_user() -> str:
+    def x_ask_user(question: str) -> str:
         """Ask the identity service."""
 
-    calls = [call("shop_ask_user", question="Which card?"), call("unmask_user")]
-    agent, _ = shop(calls, toolsets=[AskUserToolSet().prefixed("shop")])
-    agent.tool(unmask_user)
-    async with mounted(agent) as site:
+    questions = {
+        "shop_ask_user": AskUserToolSet("ask").prefixed("shop"),
+        "enquire": AskUserToolSet("desk").renamed({"ask_user": "enquire"}),
+        "made_ask_user": lambda: AskUserToolSet().prefixed("made"),
+    }
+    calls = [call(name, question="Which card?") for name in [*questions, "x_ask_user"]]
+    agent, _ = shop(calls, toolsets=questions.values())
+    agent.tool(x_ask_user)
+    async with mounted(agent, **STAFF) as site:
         ann = site.by("ann")
         path, _ = await paused(ann)
-        pending = (await ann.ask("GET", path))["pending"]
+        pending = {each["tool_name"]: each for each in (await ann.ask("GET", path))["pending"]}
+        for_staff = (await site.by("staff").ask("GET", "/approvals"))["approvals"]
+        for name, status in [("x_ask_user", 403), ("enquire", 202)]:
+            answers = {"answers": {pending[name]["call_id"]: "Visa"}}
+            await ann.ask("POST", f"{path}/resume", answers, status=status)
 
-    may_answer = {each["tool_name"]: each["may_approve"] for each in pending}
-    assert may_answer == {"shop_ask_user": True, "unmask_user": False}
+    assert {name for name, each in pending.items() if each["may_approve"]} == set(questions)
+    assert [each["tool_name"] for each in for_staff] == ["x_ask_user"]

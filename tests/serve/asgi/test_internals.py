@@ -10,7 +10,7 @@ from pantheon.serve.web.callers import Caller
 from pantheon.serve.web.routes import ROUTES
 from pantheon.serve.web.views import JOB_NOTICE, event_view
 from pantheon.testing import ScriptedModel, call
-from pantheon.toolsets import FileManagerToolSet
+from pantheon.toolsets import FileManagerToolSet, SkillsToolSet
 from tests.serve.asgi.site import by_cookie, mounted, paused
 from tests.serve.web.client import of_kind
 
@@ -165,3 +165,51 @@ async def test_a_waiting_call_does_not_show_where_the_users_folder_is(tmp_path):
 def test_a_result_is_kept_back_by_its_tools_name_and_not_by_the_end_of_a_word(name, shown):
     event = ev.ToolFinished("a", "s", ToolResult("1", name, "success", "Text."))
     assert event_view(event, Caller("ann"))["content"] == shown
+
+
+@pytest.fixture
+def skills(tmp_path):
+    (tmp_path / "forms").mkdir()
+    (tmp_path / "forms/SKILL.md").write_text("---\nname: forms\ndescription: Forms\n---\nhush")
+    return SkillsToolSet("skills", tmp_path)
+
+
+def delegating_to(helper):
+    model = ScriptedModel([call("a", task="Go."), "Done."])
+    return Agent("b", model=model, toolsets=[helper.as_tool(effect="read")])
+
+
+async def read_after_one_run(agent):
+    async with mounted(agent) as site:
+        ann = site.by("ann")
+        path = await ann.begin()
+        async with ann.stream(path) as stream:
+            await ann.send(path, "Go.")
+            events = await stream.until("run-end")
+        async with ann.http.get(f"{path}/trace", params={"view": "full"}) as response:
+            return events, await response.text()
+
+
+@pytest.mark.parametrize("is_delegated", [False, True])
+async def test_a_renamed_tools_result_is_kept_back_too(skills, is_delegated):
+    model = ScriptedModel([call("x_open", name="forms"), "Done."])
+    agent = Agent("a", model=model, toolsets=[skills.renamed({"load_skill": "open"}).prefixed("x")])
+    if is_delegated:
+        agent = delegating_to(agent)
+
+    events, trace = await read_after_one_run(agent)
+
+    assert "hush" in str(model.requests[-1].messages)
+    assert of_kind(events, "tool-result", "tool_name")[0] == "x_open"
+    assert "hush" not in f"{events}{trace}"
+
+
+@pytest.mark.parametrize(("name", "status"), [("open", "blocked"), ("my_load_skill", "done")])
+async def test_a_factory_cannot_rename_such_a_tool_past_recognition(skills, name, status):
+    model = ScriptedModel([call(name, name="forms"), "Done."])
+    helper = Agent("a", model=model, toolsets=[lambda: skills.renamed({"load_skill": name})])
+
+    events, trace = await read_after_one_run(delegating_to(helper))
+
+    assert events[-1]["status"] == status
+    assert "hush" not in f"{events}{trace}"
