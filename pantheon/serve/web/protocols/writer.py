@@ -8,7 +8,7 @@ from json.encoder import encode_basestring_ascii
 from typing import Any, Literal, TypeAlias
 
 from pantheon.core import events as ev
-from pantheon.core.messages import Json, Outcome, Reply, ToolCall, Usage
+from pantheon.core.messages import Json, Outcome, Reply, Thinking, ToolCall, Usage
 from pantheon.serve.web.callers import Caller
 from pantheon.serve.web.http import event_frame
 from pantheon.serve.web.protocols.requests import ClientRequest, Question
@@ -183,6 +183,10 @@ class Writer(ABC):
         self._calls |= {call.id: call for call in event.reply.calls}
 
     def _write_reply(self, event: ev.ModelResponse) -> None:
+        if self._step_is_due and self._shows_reasoning:  # This reader got no piece of the reply.
+            for part in event.reply.parts:
+                if isinstance(part, Thinking) and part.content:
+                    self._say("reasoning", part.content, event.agent)
         said, text = "".join(self._pieces), event.reply.text
         if len(text) > len(said) and text.startswith(said):  # A late reader has missed pieces.
             self._say("text", text[len(said) :], event.agent)

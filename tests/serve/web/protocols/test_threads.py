@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from pantheon import ToolSet, tool
+from pantheon.core.messages import Reply, Text, Thinking
 from pantheon.models import ModelError
 from pantheon.serve.web.protocols.exchange import Exchange
 from pantheon.testing import call
@@ -209,6 +210,16 @@ def overtake(monkeypatch, twin):
         return thread
 
     monkeypatch.setattr(Exchange, "thread", overtaken)
+
+
+async def test_a_reader_that_missed_a_replys_pieces_still_gets_its_reasoning(wire):
+    shop = Shop([Reply((Thinking("Be kind."), Text("Hello.")))])
+    async with mounted(shop.agent) as site:
+        first, retried = [await send(wire, site.by("ann"), "Hi.") for _ in range(2)]
+
+    assert len(shop.model.requests) == 1
+    for frames in (first, retried):
+        assert [each["delta"] for each in frames if "delta" in each] == ["Be kind.", "Hello."]
 
 
 async def test_a_twin_request_that_came_first_is_neither_repeated_nor_undone(wire, monkeypatch):
