@@ -216,7 +216,7 @@ class Transcript:
             # What scrolls off the screen could not be erased for the next redraw.
             for line in [[], *lines[-max(console.height - 6, 1) :]]:
                 yield from (*line, Segment.line())
-        progress_lines = [printable(line) for line in self._progress.splitlines()]
+        progress_lines = printable(self._progress.replace("\r", "\n")).splitlines()
         for progress in progress_lines[-_PROGRESS_LINES:]:
             yield Text(f"    {progress}", "dim", no_wrap=True, overflow="ellipsis")
         if thinking := printable(self._thinking).strip():
@@ -247,7 +247,9 @@ class Transcript:
             case ev.RunFinished(status="done") if self._replies and self._ends_with_result:
                 self._print(Prose(event.content))  # A final tool gave the answer.
             case ev.DelegateText():
-                self._add_progress(event.session_id, event.text, f"{event.agent}: ")
+                speaker = "" if self._speaker == event.session_id else f"\n{event.agent}: "
+                self._progress = (self._progress + speaker + event.text)[-_PROGRESS_CHARS:]
+                self._speaker = event.session_id
             case ev.TextDelta() if self._replies:
                 self._streamed = True
                 self._unprinted += event.text
@@ -267,7 +269,8 @@ class Transcript:
                     self._announce(event.call.id, "" if is_own else event.agent)
                 self._calls.pop(event.call.id, None)
             case ev.ToolProgress():
-                self._add_progress(f"{event.session_id} {event.call_id}", event.text)
+                gap = "" if self._progress.endswith("\n") or not self._progress else "\n"
+                self._progress = (self._progress + gap + event.text)[-_PROGRESS_CHARS:]
             case ev.ToolFinished(result=result):
                 self._progress = self._speaker = ""
                 self._announce(result.call_id)
@@ -277,13 +280,6 @@ class Transcript:
                 self._console.print(result_lines(result, diff=not seen, named=apart))
             case ev.Compacted():
                 self._print(Text("Earlier turns were condensed to fit the model.", "dim italic"))
-
-    def _add_progress(self, speaker: str, text: str, label: str = "") -> None:
-        """Join one speaker's pieces. Calls and delegates share the space, so each begins a line."""
-        if speaker != self._speaker:
-            gap = "" if self._progress.endswith("\n") or not self._progress else "\n"
-            text, self._speaker = gap + label + text, speaker
-        self._progress = (self._progress + text)[-_PROGRESS_CHARS:]
 
     def _announce(self, call_id: str, delegate: str = "") -> None:
         if (call := self._calls.pop(call_id, None)) is not None:

@@ -133,7 +133,7 @@ class Context(Generic[Deps]):
         return agent_of(self).conversation
 
     def progress(self, text: str) -> None:
-        """Add `text` to what the run's watchers see, with no line break. Safe from any thread."""
+        """Show `text` to whoever is watching the run. Safe from any thread."""
         if self._on_progress is not None:
             self._on_progress(text)
 
