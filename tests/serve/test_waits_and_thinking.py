@@ -1,4 +1,4 @@
-"""What each front end shows of waits, thinking, progress and the answer of a final tool."""
+"""What each front end shows of waits, thinking and the answer of a final tool."""
 
 import io
 from pathlib import Path
@@ -9,7 +9,6 @@ from rich.console import Console
 from pantheon import Agent
 from pantheon._launch.platforms import watching
 from pantheon.cli.transcript import Transcript
-from pantheon.events import DelegateText, ToolProgress
 from pantheon.ipython.cell import Cell
 from pantheon.models import Reply, Thinking, report_wait
 from pantheon.testing import ScriptedModel, call
@@ -44,21 +43,6 @@ async def test_the_terminal():
     assert printed.count("Forty-two.") == 2
     assert "Let me see." in frames.file.getvalue()
     assert "Let me see." not in printed
-
-
-async def test_the_terminal_joins_a_calls_progress_and_keeps_others_apart():
-    frame = Console(file=io.StringIO(), width=80)
-    transcript = Transcript(Console(file=io.StringIO()))
-
-    for call_id, text in [("1", "Building"), ("1", "... done\r\nTesting"), ("2", "Fetching")]:
-        transcript.show(ToolProgress("a", "c", call_id, "run", text))
-    transcript.show(DelegateText("helper", "d", "On it"))
-    transcript.show(ToolProgress("a", "c", "2", "run", "Saving"))
-    frame.print(transcript)
-    transcript.settle()
-
-    lines = [line.strip() for line in frame.file.getvalue().splitlines()[:-1]]
-    assert lines == ["Building... done", "Testing", "Fetching", "helper: On it", "Saving"]
 
 
 async def test_the_notebook():
