@@ -378,6 +378,27 @@ def test_an_and_inside_an_argument_begins_no_second_step(text, goes_on):
 
 
 @pytest.mark.parametrize(
+    ("prompt", "first", "second", "is_made"),
+    [
+        ("Find the route between Rome and Oslo.", ("Rome", "Oslo"), ("Oslo", "Rome"), False),
+        ("Find the route from Rome to Oslo.", ("Rome", "Oslo"), ("Rome, Italy", "Oslo"), False),
+        ("Find the route from Rome to Oslo and Bern.", ("Rome", "Oslo"), ("Rome", "Bern"), True),
+        ("Find the route from 1 million to 2.", (1000000, 2), (1000000, 0), False),
+        ("Find the route from 1 to 2 or 3,000.", (1, 2), (1, 3000), True),
+    ],
+)
+def test_asked_to_go_on_it_may_not_make_the_same_call_with_a_small_change(
+    prompt, first, second, is_made
+):
+    first, second = (("route", {"start": start, "end": end}) for start, end in (first, second))
+    tools = (tool("route", "start", "end", read_only=True),)
+
+    reply = answer(Listed(["Here it is.", second]), tools, "success", prompt=prompt, made=first)
+
+    assert bool(reply.calls) == is_made
+
+
+@pytest.mark.parametrize(
     ("failed", "offered", "is_made"),
     [
         ("read", ("look", {}), False),

@@ -295,7 +295,7 @@ class Doubts:
 
             def uses_one(call: ToolCall) -> bool:
                 given = str(call.args.get("path", "")) if how else _written(call)
-                return self._is_new(call) and any(each in given for each in unused)
+                return self._adds_something(call) and any(each in given for each in unused)
 
             yield Retry(f"Not done yet. Use a tool{how}: {part}", uses_one)
         elif self._plain and len(parts) > 1 and (len(self._worked) < len(parts) or is_unanswered):
@@ -303,7 +303,7 @@ class Doubts:
         elif not clues.QUESTION.search(self._prompt) and all(
             call.tool_name in self._reading for call, _ in self._worked
         ):
-            yield Retry(self._prompt, self._is_new)
+            yield Retry(self._prompt, self._adds_something)
 
     def _ends_in_a_question(self) -> bool:
         return bool(clues.QUESTION.search(self._parts[-1]))
@@ -329,10 +329,19 @@ class Doubts:
     def _is_new(self, call: ToolCall) -> bool:
         return all((call.tool_name, call.args) != (c.tool_name, c.args) for c, _ in self._steps)
 
+    def _adds_something(self, call: ToolCall) -> bool:
+        """Say whether a call has a tool, or a word or number from the talk, that is yet unused.
+
+        Asked to go on when nothing is left, a model makes its last call again with a small change.
+        """
+        earlier = [made for made, _ in self._worked if made.tool_name == call.tool_name]
+        fresh = _terms(_written(call)).difference(call.args, *map(_terms, map(_written, earlier)))
+        return self._is_new(call) and (not earlier or not fresh.isdisjoint(_terms(self._said)))
+
     def _is_no_repeat(self, call: ToolCall) -> bool:
         """Say whether a call is new, and cannot be a change that was made already."""
         changing = {made.tool_name for made, _ in self._worked} - self._reading.keys()
-        return self._is_new(call) and call.tool_name not in changing
+        return self._adds_something(call) and call.tool_name not in changing
 
     def _has_no_made_up_path(self, call: ToolCall) -> bool:
         """Asked to use a tool for a sum, a model with only files reads the file "17 times 3"."""
@@ -361,6 +370,10 @@ def _is_invented(call: ToolCall, said: str) -> bool:
     )
     folded = said.casefold()
     return any(word not in folded for word in words) or not set(numbers) <= set(clues.numbers(said))
+
+
+def _terms(text: str) -> set[str]:
+    return clues.words(text) | set(clues.numbers(text))
 
 
 def _written(call: ToolCall) -> str:
