@@ -399,6 +399,24 @@ def test_asked_to_go_on_it_may_not_make_the_same_call_with_a_small_change(
 
 
 @pytest.mark.parametrize(
+    ("result", "written", "shown"),
+    [
+        ("4052555153018976267", "40\u202f525\u202f551\u202f530\u202f189\u202f762\u202f067", None),
+        ("4052555153018976267", "4,052,555,153,018,976,627", None),
+        ("4052555153018976267", "4,052,555,153,018,976,267", "4,052,555,153,018,976,267"),
+        ("4052555153018976267", "9,000,000,000,000", "9,000,000,000,000"),
+        ("1234567890", "1,234,567,891", "1,234,567,891"),
+    ],
+)
+def test_a_long_number_that_was_miscopied_is_put_right(result, written, shown):
+    runtime = Listed([f"It is {written}"])
+
+    reply = answer(runtime, (ERASE,), "success", said=result, prompt="Work it out.")
+
+    assert reply.text.startswith(f"It is {shown or result}")
+
+
+@pytest.mark.parametrize(
     ("failed", "offered", "is_made"),
     [
         ("read", ("look", {}), False),

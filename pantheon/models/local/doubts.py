@@ -22,6 +22,8 @@ _MOST_FAILURES = 3
 _SENTENCE = re.compile(r".{24}.*?[.!?]\s", re.DOTALL)
 _LANGUAGE = re.compile(r"\b(bash|PowerShell|Python)\b")
 _NOT_THERE = re.compile("does not exist|no such file", re.IGNORECASE)
+# Thirteen digits or more, in groups. No small model works out such a number: it is a copy.
+_GROUPED = re.compile(r"(?<![\d.,])\d{1,3}(?:[,\s]\d{3}){4,}(?![.,]?\d)")
 _BAD_STATUS = re.compile(r"\[exit status [1-9]\d*\]")
 
 
@@ -132,6 +134,17 @@ class Doubts:
                 yield from self._finish()
             if is_baseless:
                 yield Retry(again, self._is_no_repeat)
+
+    def recopied(self, opening: str) -> str | None:
+        """Return the words up to a result's long number, if grouping its digits has changed it."""
+        known = clues.numbers(self._said)
+        for written in _GROUPED.finditer(opening):
+            digits = re.sub(r"\D", "", written[0])
+            whole = [each for each in self._found_numbers if each.isdecimal()]
+            near = difflib.get_close_matches(digits, whole, 1, 0.8)
+            if near and written[0].replace(",", "") not in known:
+                return opening[: written.start()] + near[0]
+        return None
 
     def about_unread_files(self) -> Iterator[Retry]:
         """Doubt any answer that comes before a look at the file that the prompt names."""

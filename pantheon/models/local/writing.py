@@ -144,6 +144,8 @@ class Writing:
         self._open(draft, doubts)
         if _OPEN in draft.text:
             self._call(draft, self._tools)
+        elif mended := doubts.recopied(draft.text):
+            draft = _Draft(draft.prompt, mended, draft.tokens)
         if not (draft.is_cut_off or draft.met_a_stop):
             # A second try repeats the prompt, and may not fit where the draft did.
             with contextlib.suppress(ContextOverflowError):
