@@ -166,7 +166,7 @@ class SqlLog:
             # Waiting for the disk is slow. It is needed where a lost event could repeat an effect.
             flush |= isinstance(event, ToolStarted) and event.effect != "read"
         changes: dict[str, object] = {"length": hold.length + len(events)}
-        # The time is in three indexes, so the calls of a quick run renew it only once a second.
+        # The time is in three indexes, which would double the cost of each step of a quick run.
         if not (isinstance(events[-1], _MID_RUN) and 0 <= now() - hold.updated < 1):
             changes["updated"] = hold.updated = now()
         if status:

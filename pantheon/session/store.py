@@ -35,7 +35,7 @@ class SessionInfo:
         user: Whom it belongs to.
         status: How its last run ended: `running` if it has not, `done` if there was none.
         created: When it began, in seconds since the epoch.
-        updated: When its last event was added. During a run it may be up to a second earlier.
+        updated: When its last event was added.
         length: How many events it holds.
     """
 
