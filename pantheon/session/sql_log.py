@@ -13,7 +13,6 @@ from pantheon.core.events import (
     Event,
     RunFinished,
     RunStarted,
-    ToolFinished,
     ToolStarted,
     event_from_json,
 )
@@ -43,7 +42,6 @@ TABLES = (
 _SELECT_INFO = "SELECT id, agent, owner, status, created, updated, length FROM pantheon_sessions"
 _LISTED = "parent IS NULL AND length > 0"
 _IDS_AT_ONCE = 900
-_MID_RUN = (ToolStarted, ToolFinished)
 
 
 def _index_pages_and_delegates(execute: Execute) -> None:
@@ -117,7 +115,6 @@ class _Hold:
     holder: object
     user: str | None
     length: int
-    updated: float = 0.0
 
 
 class SqlLog:
@@ -165,10 +162,7 @@ class SqlLog:
                 status = event.status if isinstance(event, RunFinished) else "running"
             # Waiting for the disk is slow. It is needed where a lost event could repeat an effect.
             flush |= isinstance(event, ToolStarted) and event.effect != "read"
-        changes: dict[str, object] = {"length": hold.length + len(events)}
-        # The time is in three indexes, which would double the cost of each step of a quick run.
-        if not (isinstance(events[-1], _MID_RUN) and 0 <= now() - hold.updated < 1):
-            changes["updated"] = hold.updated = now()
+        changes: dict[str, object] = {"length": hold.length + len(events), "updated": now()}
         if status:
             changes["status"] = status
         if parent := not hold.length and parent_id(session_id, events):
