@@ -137,12 +137,10 @@ class Doubts:
 
     def recopied(self, opening: str) -> str | None:
         """Return the words up to a result's long number, if grouping its digits has changed it."""
-        known = clues.numbers(self._said)
+        whole = [each for each in self._found_numbers if each.isdecimal()]
         for written in _GROUPED.finditer(opening):
-            digits = re.sub(r"\D", "", written[0])
-            whole = [each for each in self._found_numbers if each.isdecimal()]
-            near = difflib.get_close_matches(digits, whole, 1, 0.8)
-            if near and written[0].replace(",", "") not in known:
+            near = difflib.get_close_matches(re.sub(r"\D", "", written[0]), whole, 1, 0.8)
+            if near and written[0].replace(",", "") not in clues.numbers(self._said):
                 return opening[: written.start()] + near[0]
         return None
 
